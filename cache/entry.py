@@ -1,0 +1,131 @@
+"""One immutable HDF5 file: the arrays of one recipe for one source."""
+
+import json
+import math
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO
+
+import h5py
+import numpy as np
+import xxhash
+
+from cache.files import atomic_path
+from cache.recipe import Recipe, Source
+
+FORMAT_VERSION = 1
+BLOCK_BYTES = 1 << 20  # rows are checksummed in blocks of about this size
+SPOOL_BYTES = 1 << 22  # rows beyond this wait on disk, so that memory does not grow with the video
+HDF5_FORMAT = ("v110", "v110")  # a format whose own metadata carries checksums
+
+Arrays = dict[str, np.ndarray]
+
+
+class CorruptFile(Exception):
+    """The file is not the entry that was written."""
+
+
+class NotFinite(ValueError):
+    """An array holds NaN or infinity, perhaps from the cast to float16."""
+
+
+class EntryWriter:
+    """Collects rows; nothing appears at the entry's path until `commit`."""
+
+    def __init__(self, path: Path, recipe: Recipe, source: Source) -> None:
+        self._path, self._recipe, self._source = path, recipe, source
+        self._spools: dict[str, IO[bytes]] = {}
+        self._layouts: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
+        self.rows = 0
+
+    def append(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Add rows. Every call gives the same arrays, `times` (rows, 2) among them; the first is the main one."""
+        rows = len(arrays["times"])
+        layouts = {name: (array.shape[1:], array.dtype) for name, array in arrays.items()}
+        if any(len(array) != rows for array in arrays.values()) or (self._layouts and layouts != self._layouts):
+            raise ValueError(f"{self._recipe.extractor} gave arrays that do not fit together: {layouts}")
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise NotFinite(f"{self._recipe.extractor} gave {name} that are not finite")
+        if not self._layouts:
+            self._layouts = layouts
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            for name in arrays:
+                self._spools[name] = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=self._path.parent)  # noqa: SIM115
+        for name, array in arrays.items():
+            self._spools[name].write(array.tobytes())
+        self.rows += rows
+
+    def commit(self) -> None:
+        try:
+            # Through a Python file, a full disk is an ordinary OSError and no lock is taken.
+            with (
+                atomic_path(self._path) as temporary,
+                temporary.open("wb+") as raw,
+                h5py.File(raw, "w", libver=HDF5_FORMAT) as file,
+            ):
+                self._write(file)
+        except FileNotFoundError:
+            if not self._path.exists():  # else another process finished first and swept our temporary file
+                raise
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        for spool in self._spools.values():
+            spool.close()
+
+    def _write(self, file: h5py.File) -> None:
+        index = {}
+        for name, (row_shape, dtype) in self._layouts.items():
+            row_bytes = math.prod(row_shape) * dtype.itemsize
+            block_rows = max(1, BLOCK_BYTES // row_bytes)
+            dataset = file.create_dataset(name, (self.rows, *row_shape), dtype)
+            spool, checksums = self._spools[name], []
+            spool.seek(0)
+            for first in range(0, self.rows, block_rows):
+                block = spool.read(block_rows * row_bytes)
+                dataset[first : first + block_rows] = np.frombuffer(block, dtype).reshape(-1, *row_shape)
+                checksums.append(xxhash.xxh3_64_hexdigest(block))
+            index[name] = {"block_rows": block_rows, "xxh3_64": checksums}
+        # Fixed-length strings are covered by HDF5's metadata checksums; variable-length ones are not.
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["recipe"] = np.bytes_(json.dumps(self._recipe.to_json()))
+        file.attrs["source"] = np.bytes_(json.dumps(asdict(self._source)))
+        file.attrs["index"] = np.bytes_(json.dumps({"key": _entry_key(self._recipe, self._source), "arrays": index}))
+
+
+def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: slice) -> Arrays:
+    """Open, read, check and close. Of `names`, those that the entry holds are returned."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            index = json.loads(file.attrs["index"])
+            if index["key"] != _entry_key(recipe, source):
+                raise CorruptFile("it belongs to another video or recipe")
+            held = index["arrays"]
+            wanted = held if names is None else [name for name in names if name in held]
+            return {name: _read_checked(file[name], held[name], rows) for name in wanted}
+    except (OSError, KeyError, RuntimeError) as error:
+        if isinstance(error, OSError) and error.errno:  # the system refused; the content may be fine
+            raise
+        raise CorruptFile("its HDF5 structure cannot be read") from error
+
+
+def _read_checked(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray:
+    start, stop, step = rows.indices(len(dataset))
+    if step < 1:
+        raise ValueError("rows must run forwards")
+    block_rows = index["block_rows"]
+    first_block, end_block = start // block_rows, -(-stop // block_rows)
+    offset = first_block * block_rows
+    array = dataset[offset : end_block * block_rows]
+    for place, expected in enumerate(index["xxh3_64"][first_block:end_block]):
+        if xxhash.xxh3_64_hexdigest(array[place * block_rows : (place + 1) * block_rows]) != expected:
+            raise CorruptFile(f"a checksum of {dataset.name[1:]} is wrong")
+    return array[start - offset : stop - offset : step]
+
+
+def _entry_key(recipe: Recipe, source: Source) -> str:
+    return f"{recipe.key}/{source.key}"

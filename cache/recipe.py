@@ -1,0 +1,74 @@
+"""The two halves of an entry's key: what was computed, and from what."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import xxhash
+
+
+def key_of(value: Any, length: int = 32) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())[:length]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides an extractor's output, and nothing else."""
+
+    extractor: str
+    version: int
+    settings: dict[str, Any]
+    weights: str | None = None  # checksum
+    inputs: dict[str, "Recipe"] = field(default_factory=dict)
+    origin: Literal["pretrained", "trained", "unknown"] = "pretrained"
+    trained_on: tuple["Source", ...] = ()  # the sources whose labels shaped the weights
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.to_json(), length=16)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Recipe":
+        inputs = {role: cls.from_json(recipe) for role, recipe in saved["inputs"].items()}
+        trained_on = tuple(Source(**source) for source in saved["trained_on"])
+        return cls(**{**saved, "inputs": inputs, "trained_on": trained_on})
+
+    def lineage(self) -> list["Recipe"]:
+        """This recipe and all that it reads, directly or not."""
+        return [self, *(recipe for upstream in self.inputs.values() for recipe in upstream.lineage())]
+
+    def facts(self) -> dict[str, Any]:
+        """A flat view, to show how two recipes differ."""
+        facts = {"extractor": self.extractor, "version": self.version, **self.settings}
+        facts["weights"] = self.weights and self.weights[:12]
+        for role, upstream in self.inputs.items():
+            facts |= {f"{role}.{name}": value for name, value in upstream.facts().items()}
+        return facts
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stretch of one video's content."""
+
+    digest: str
+    start: float = 0.0
+    end: float | None = None
+    folder_fps: float | None = None  # None for a video file
+
+    @cached_property
+    def key(self) -> str:
+        numbers = [None if value is None else float(value) for value in (self.start, self.end, self.folder_fps)]
+        return key_of([self.digest, *numbers])
+
+    def overlaps(self, other: "Source") -> bool:
+        (start, end), (other_start, other_end) = self._extent(), other._extent()
+        return self.digest == other.digest and start < other_end and other_start < end
+
+    def _extent(self) -> tuple[float, float]:
+        """In frames for a folder, whose rows may give it different rates; else in seconds."""
+        rate = self.folder_fps or 1.0
+        return self.start * rate, float("inf") if self.end is None else self.end * rate

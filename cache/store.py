@@ -1,0 +1,149 @@
+"""The cache folder: named recipes and their entries."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cache.digests import Digests
+from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, read_entry
+from cache.files import TEMPORARY_SUFFIX, read_json, write_json
+from cache.recipe import Recipe, Source
+from data_manifests import InputError
+from data_manifests.errors import bullet_list
+
+NAME = re.compile(r"\w[\w.-]{0,63}")
+ENTRY_SUFFIX, DAMAGED_SUFFIX = ".h5", ".damaged"
+
+
+class DamagedEntry(InputError):
+    """An entry failed its checks when it was read."""
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """A recipe under the name that users know it by, with what is needed to make more of it."""
+
+    name: str
+    recipe: Recipe
+    command: str = ""  # the `pipe` command, without --manifest and --cache
+    options: dict[str, Any] = field(default_factory=dict)  # the extractor's, paths included
+    requested: bool = True  # False if it was made only because another stage reads it
+
+    @property
+    def handle(self) -> str:
+        return f"{self.name}@{self.recipe.key}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "recipe": self.recipe.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "FeatureSet":
+        return cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"])})
+
+
+class Cache:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root)
+        self.records_folder = self.root / "records"
+        self.digests = Digests(self.root / "digests")
+        self._format_file = self.root / "format.json"
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(f"The cache {self.root} is a file. Give --cache a folder.")
+        if self._format_file.exists() and _parse(self._format_file, lambda saved: saved["version"] > FORMAT_VERSION):
+            raise InputError(f"The cache {self.root} was written by a newer groupact. Upgrade to read it.")
+
+    def register(self, features: FeatureSet) -> None:
+        if not NAME.fullmatch(features.name):
+            raise InputError(f"The name {features.name!r} must be 1 to 64 letters, digits, dots, dashes or underscores.")
+        if not self._format_file.exists():
+            write_json(self._format_file, {"version": FORMAT_VERSION})
+        path = self.root / "recipes" / f"{features.handle}.json"
+        with suppress(FileNotFoundError, InputError):
+            if _parse(path, FeatureSet.from_json) == features or not features.requested:
+                return
+        write_json(path, features.to_json())
+
+    def feature_sets(self) -> list[FeatureSet]:
+        return [_parse(path, FeatureSet.from_json) for path in sorted((self.root / "recipes").glob("*.json"))]
+
+    def candidates(self, handle: str, source_keys: Set[str]) -> list[FeatureSet]:
+        """The feature sets that `NAME` or `NAME@KEY` may mean for these sources. A key may be shortened."""
+        name, _, key = handle.partition("@")
+        named = [each for each in self.feature_sets() if each.name == name and each.recipe.key.startswith(key)]
+        if key:
+            return named
+        return [each for each in named if source_keys & (self.held(each.recipe) | self.damaged(each.recipe))]
+
+    def only(self, candidates: list[FeatureSet], source_keys: Set[str]) -> FeatureSet:
+        """The single candidate. With several, stop and show how they differ."""
+        if len(candidates) == 1:
+            return candidates[0]
+        facts = [each.recipe.facts() for each in candidates]
+        names = dict.fromkeys(name for each in facts for name in each)
+        differing = [name for name in names if any(each.get(name) != facts[0].get(name) for each in facts)]
+        lines = [
+            f"{features.handle}  covers {len(source_keys & self.held(features.recipe))} of {len(source_keys)} videos;  "
+            + ", ".join(f"{name}={own[name]}" for name in differing if own.get(name) is not None)
+            for features, own in zip(candidates, facts, strict=True)
+        ]
+        raise InputError(
+            f"{candidates[0].name!r} could mean {len(candidates)} sets of features. "
+            f"Name one as NAME@KEY:\n{bullet_list(lines)}"
+        )
+
+    def entry_path(self, recipe: Recipe, source: Source) -> Path:
+        return self._entries(recipe) / f"{source.key}{ENTRY_SUFFIX}"
+
+    def held(self, recipe: Recipe) -> set[str]:
+        """Keys of the sources that have an entry."""
+        return self._keys(recipe, ENTRY_SUFFIX)
+
+    def damaged(self, recipe: Recipe) -> set[str]:
+        return self._keys(recipe, DAMAGED_SUFFIX)
+
+    def writer(self, recipe: Recipe, source: Source) -> EntryWriter:
+        return EntryWriter(self.entry_path(recipe, source), recipe, source)
+
+    def read(
+        self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: slice = slice(None)
+    ) -> Arrays:
+        """An entry's arrays, checked. A damaged entry is set aside, so that extraction makes it again."""
+        path = self.entry_path(features.recipe, source)
+        try:
+            return read_entry(path, features.recipe, source, names, rows)
+        except CorruptFile as error:
+            try:
+                path.replace(path.with_suffix(DAMAGED_SUFFIX))
+                remedy = "It has been set aside"
+            except OSError:
+                remedy = "It could not be set aside, so delete it"
+            raise DamagedEntry(f"The {features.name} entry {path} is damaged: {error}. {remedy}.") from None
+
+    def sweep(self, recipe: Recipe) -> None:
+        """Delete temporary and damaged files whose entry now exists: no process can need those."""
+        held = self.held(recipe)
+        for name in self._file_names(recipe):
+            if name.endswith((TEMPORARY_SUFFIX, DAMAGED_SUFFIX)) and name.partition(".")[0] in held:
+                with suppress(OSError):
+                    (self._entries(recipe) / name).unlink()
+
+    def _entries(self, recipe: Recipe) -> Path:
+        return self.root / "entries" / recipe.key
+
+    def _file_names(self, recipe: Recipe) -> list[str]:
+        folder = self._entries(recipe)
+        return [entry.name for entry in os.scandir(folder)] if folder.is_dir() else []
+
+    def _keys(self, recipe: Recipe, suffix: str) -> set[str]:
+        return {name.removesuffix(suffix) for name in self._file_names(recipe) if name.endswith(suffix)}
+
+
+def _parse(path: Path, parse: Callable[[Any], Any]) -> Any:
+    try:
+        return parse(read_json(path))
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Delete it and repeat the `pipe` command; no entry is lost.") from None

@@ -1,0 +1,118 @@
+"""A manifest's view of a cache: features by name and id, their coverage, and export."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from cache.entry import Arrays
+from cache.files import atomic_path
+from cache.sources import find_sources
+from cache.store import Cache, DamagedEntry, FeatureSet
+from data_manifests import InputError, Manifest, Row
+from data_manifests.errors import bullet_list, count
+
+DEFAULT_MANIFEST, DEFAULT_CACHE = Path("manifest.csv"), Path("feature_cache")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    name: str
+    key: str
+    done: int
+    missing: int
+    damaged: int  # of the missing
+    bytes: int
+    command: str
+
+
+class CacheView:
+    def __init__(self, manifest: Manifest, cache: Cache, record: str | None = None) -> None:
+        self.manifest, self.cache = manifest, cache
+        self.sources = find_sources(manifest, cache, record)
+
+    def find(self, handle: str) -> FeatureSet | None:
+        """What `NAME` or `NAME@KEY` means for this manifest. Never a guess among several."""
+        self.sources.require_agreement()
+        keys = self.sources.keys()
+        candidates = self.cache.candidates(handle, keys)
+        return self.cache.only(candidates, keys) if candidates else None
+
+    def missing(self, features: FeatureSet, rows: Iterable[Row]) -> list[Row]:
+        held, known = self.cache.held(features.recipe), self.sources.known
+        return [row for row in rows if row.id not in known or known[row.id].key not in held]
+
+    def read(self, features: FeatureSet, id: str, names: Iterable[str] | None = None) -> Arrays:
+        try:
+            return self.cache.read(features, self.sources.known[id], names)
+        except DamagedEntry as error:
+            remedy = f"It was for {id!r}. Make it again with:\n  {self.command(features.command)}"
+            raise DamagedEntry(f"{error} {remedy}") from None
+
+    def command(self, command: str) -> str:
+        """A command with this view's manifest and cache, ready to paste."""
+        if self.manifest.path != DEFAULT_MANIFEST:
+            command += f" --manifest {shlex.quote(str(self.manifest.path))}"
+        if self.cache.root != DEFAULT_CACHE:
+            command += f" --cache {shlex.quote(str(self.cache.root))}"
+        return command
+
+    def not_found(self, handle: str) -> str:
+        others = ", ".join(f"{each.name}@{each.key}" for each in self.coverage() if each.done)
+        message = f"The cache {self.cache.root} has no {handle!r} features for {self.manifest.path}."
+        return f"{message} It has {others}." if others else message
+
+    def coverage(self) -> list[Coverage]:
+        """One line for each feature set that has, or had, an entry for this manifest."""
+        self.sources.require_agreement()
+        sources, lines = list(self.sources.known.values()), []
+        for features in self.cache.feature_sets():
+            recipe = features.recipe
+            held, damaged = self.cache.held(recipe), self.cache.damaged(recipe)
+            done = [source for source in sources if source.key in held]
+            broken = sum(source.key in damaged and source.key not in held for source in sources)
+            size = sum(self.cache.entry_path(recipe, source).stat().st_size for source in set(done))
+            missing = len(self.manifest.rows) - len(done)
+            if done or broken:
+                lines.append(Coverage(features.name, recipe.key, len(done), missing, broken, size, features.command))
+        return lines
+
+    def export(self, handle: str, out: Path, array: str | None = None) -> dict[str, str]:
+        """Write `<id>.npy` for each row. Returns the reason for each id that could not be written."""
+        features = self.find(handle)
+        if features is None:
+            raise InputError(f"{self.not_found(handle)} See `pipe --help` for the commands that extract features.")
+        paths = _export_paths(self.manifest, out)
+        remedy = f"not extracted; run `{self.command(features.command)}`"
+        failures = {row.id: remedy for row in self.missing(features, self.manifest.rows)}
+        for id in [id for id in paths if id not in failures]:
+            try:
+                arrays = self.read(features, id)
+            except DamagedEntry as error:
+                failures[id] = str(error)
+                continue
+            if array is not None and array not in arrays:
+                raise InputError(f"{features.name} has no array {array!r}. It has {', '.join(arrays)}.")
+            with atomic_path(paths[id]) as temporary, temporary.open("wb") as file:
+                np.save(file, arrays[array or next(iter(arrays))])
+        return failures
+
+
+def _export_paths(manifest: Manifest, out: Path) -> dict[str, Path]:
+    """Slashes become folders. A root, drive or `..` is dropped, so that every file stays inside `out`."""
+    paths, first_id, clashes = {}, dict[str, str](), []
+    for row in manifest.rows:
+        written = PureWindowsPath(f"{row.id}.npy")  # splits at both kinds of slash
+        parts = [part.replace(":", "_") for part in written.parts if part not in ("..", written.anchor)]
+        paths[row.id] = out.joinpath(*parts or ["_.npy"])
+        other = first_id.setdefault(str(paths[row.id]).casefold(), row.id)
+        if other != row.id:
+            clashes.append(f"row {row.number}: {row.id!r} and {other!r}")
+    if clashes:
+        raise InputError(
+            f"{count(len(clashes), 'id')} in {manifest.path} would be written to another id's file, on a disk that "
+            f"ignores case if not on all. Rename them:\n{bullet_list(clashes)}"
+        )
+    return paths

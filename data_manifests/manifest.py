@@ -1,0 +1,139 @@
+"""The manifest: one row for each video, or part of a video, with its targets."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from data_manifests.errors import InputError, bullet_list, count
+from data_manifests.media import VIDEO_SUFFIXES
+from data_manifests.table import Table, read_table
+
+COLUMNS = ("video", "id", "label", "score", "segments", "split", "group", "start", "end", "category", "fps")
+SPLITS = ("train", "val", "test")
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+DEFAULT_FOLDER_FPS = 25.0
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # as a spreadsheet shows it
+    id: str
+    video: str | None = None  # as written, relative to the manifest's folder
+    label: str | None = None
+    score: float | None = None
+    segments: str | None = None
+    split: str | None = None
+    group: str | None = None
+    start: float = 0.0  # seconds from the file's first displayed frame
+    end: float | None = None
+    category: str | None = None
+    fps: float = DEFAULT_FOLDER_FPS  # frame folders only
+    other: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    rows: list[Row]
+
+    def video_path(self, row: Row) -> Path:
+        return self.path.parent / (row.video or "")
+
+
+def read_manifest(path: str | Path) -> Manifest:
+    """Read and check a manifest. One error lists all of its problems."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no manifest file at {path}. Make one with `pipe manifest FOLDER`, or use --manifest.")
+    table = read_table(path, ("video", "id"), COLUMNS)
+    problems = list(table.problems)
+    rows = _with_default_ids([_parse_row(table, number, cells, problems) for number, cells in table.rows])
+    first_use: dict[str, int] = {}
+    for row in rows:
+        if row.id and first_use.setdefault(row.id, row.number) != row.number:
+            problems.append(
+                f"row {row.number}: the id {row.id!r} is already used in row {first_use[row.id]}; "
+                "remove one, or give each its own value in an `id` column"
+            )
+    if problems:
+        raise InputError(f"{path} has {count(len(problems), 'problem')}:\n{bullet_list(problems, limit=100)}")
+    if not rows:
+        raise InputError(f"{path} has a header but no rows.")
+    for column in ("label", "group", "category"):
+        rows = _with_one_spelling(rows, column)
+    return Manifest(path, rows)
+
+
+def default_id(video: str) -> str:
+    stem, suffix = posixpath.splitext(video)
+    return stem if suffix.lower() in VIDEO_SUFFIXES else video  # a dot in a folder's name is no extension
+
+
+def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[str]) -> Row:
+    def text(column: str) -> str | None:
+        return cells.get(column) or None
+
+    def path(column: str) -> str | None:
+        return posixpath.normpath(cells[column].replace("\\", "/")) if text(column) else None
+
+    def parsed(column: str, parse: Callable[[str], float]) -> float | None:
+        try:
+            return parse(cells[column]) if text(column) else None
+        except ValueError as error:
+            problems.append(f"row {number}: {column} {cells[column]!r} {error}")
+            return None
+
+    start, end, fps = parsed("start", table.seconds) or 0.0, parsed("end", table.seconds), parsed("fps", table.number)
+    split = SPLIT_SPELLINGS.get(cells.get("split", "").lower())
+    if text("split") and not split:
+        problems.append(f"row {number}: split {cells['split']!r} is not one of {', '.join(SPLITS)}")
+    if end is not None and end <= start:
+        problems.append(f"row {number}: end {cells['end']!r} must come after the start, {start:g} s")
+    if fps is not None and fps <= 0:
+        problems.append(f"row {number}: fps {cells['fps']!r} must be above zero")
+    if not text("video") and not text("id"):
+        problems.append(f"row {number} names no video; fill in `video`, or delete the row")
+    return Row(
+        number=number,
+        id=text("id") or "",
+        video=path("video"),
+        label=text("label"),
+        score=parsed("score", table.number),
+        segments=path("segments"),
+        split=split,
+        group=text("group"),
+        start=start,
+        end=end,
+        category=text("category"),
+        fps=fps or DEFAULT_FOLDER_FPS,
+        other={name: cell for name, cell in cells.items() if name not in COLUMNS},
+    )
+
+
+def _with_default_ids(rows: list[Row]) -> list[Row]:
+    uses = Counter(row.video for row in rows)
+
+    def made_id(row: Row, video: str) -> str:
+        if uses[video] == 1 or (not row.start and row.end is None):
+            return default_id(video)
+        return f"{default_id(video)}@{row.start:.10g}-{'end' if row.end is None else format(row.end, '.10g')}"
+
+    return [replace(row, id=made_id(row, row.video)) if row.video and not row.id else row for row in rows]
+
+
+def _with_one_spelling(rows: list[Row], column: str) -> list[Row]:
+    """Values that differ only in case or spacing are one value, spelled in its commonest way."""
+    spellings = Counter(value for row in rows if (value := getattr(row, column)))
+    commonest: dict[str, str] = {}
+    chosen = {
+        value: commonest.setdefault(" ".join(value.casefold().split()), value) for value, _ in spellings.most_common()
+    }
+    if len(commonest) == len(chosen):
+        return rows
+    return [replace(row, **{column: chosen.get(getattr(row, column))}) for row in rows]  # type: ignore[arg-type]

@@ -1,0 +1,58 @@
+"""The split that is made when a manifest has none."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import xxhash
+
+from data_manifests.errors import InputError
+from data_manifests.manifest import Row
+
+SHARES = {"train": 0.65, "test": 0.2, "val": 0.15}
+
+
+def make_split(rows: Sequence[Row], contents: Sequence[Hashable]) -> dict[str, str]:
+    """Each id's split, stratified by category and target. Rows that share a group or a file's content stay together.
+
+    The result depends on neither a seed nor the order of the rows.
+    """
+    units = sorted(_inseparable_units(rows, contents), key=_stratum)
+    if len(units) < 2:
+        raise InputError(
+            "No split can be made, because all rows share one group or one video file. "
+            "Add a `split` column with train, val or test in each row."
+        )
+    # Deal the sorted units out, each to the split that is furthest below its share so far.
+    members: dict[str, list[list[Row]]] = {split: [] for split in SHARES}
+    sizes = dict.fromkeys(SHARES, 0)
+    for unit in units:
+        total = sum(sizes.values()) + len(unit)
+        split = max(SHARES, key=lambda name: SHARES[name] * total - sizes[name])
+        members[split].append(unit)
+        sizes[split] += len(unit)
+    if not members["test"]:
+        members["test"].append((members["val"] or members["train"]).pop())
+    return {row.id: split for split, dealt in members.items() for unit in dealt for row in unit}
+
+
+def _inseparable_units(rows: Sequence[Row], contents: Sequence[Hashable]) -> list[list[Row]]:
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked = DisjointSet(range(len(rows)))
+    first_with: dict[Hashable, int] = {}
+    for place, (row, content) in enumerate(zip(rows, contents, strict=True)):
+        linked.merge(place, first_with.setdefault(("content", content), place))
+        if row.group:
+            linked.merge(place, first_with.setdefault(("group", row.group), place))
+    units = defaultdict(list)
+    for place, row in enumerate(rows):
+        units[linked[place]].append(row)
+    return [sorted(unit, key=lambda row: row.id) for unit in units.values()]
+
+
+def _stratum(unit: list[Row]) -> tuple[str, str, float, int]:
+    scores = [row.score for row in unit if row.score is not None]
+    first = unit[0]
+    label = "" if scores else first.label or ""
+    mean_score = sum(scores) / len(scores) if scores else 0.0
+    return first.category or "", label, mean_score, xxhash.xxh3_64_intdigest(first.id.encode())
