@@ -57,8 +57,7 @@ class Cache:
             raise InputError(f"The cache {self.root} was written by a newer groupact. Upgrade to read it.")
 
     def register(self, features: FeatureSet) -> None:
-        if not NAME.fullmatch(features.name):
-            raise InputError(f"The name {features.name!r} must be 1 to 64 letters, digits, dots, dashes or underscores.")
+        check_name(features.name)
         if not self._format_file.exists():
             write_json(self._format_file, {"version": FORMAT_VERSION})
         path = self.root / "recipes" / f"{features.handle}.json"
@@ -140,6 +139,11 @@ class Cache:
 
     def _keys(self, recipe: Recipe, suffix: str) -> set[str]:
         return {name.removesuffix(suffix) for name in self._file_names(recipe) if name.endswith(suffix)}
+
+
+def check_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise InputError(f"The name {name!r} must be 1 to 64 letters, digits, dots, dashes or underscores.")
 
 
 def _parse(path: Path, parse: Callable[[Any], Any]) -> Any:

@@ -1,0 +1,1 @@
+"""`pipe`: decoding, time sampling, extractors and the runner that fills the cache."""

@@ -1,0 +1,211 @@
+"""The `pipe` command. Heavy imports wait until a command needs them."""
+
+import dataclasses
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from data_manifests import InputError
+from data_manifests.errors import count
+from data_manifests.options import flag, parse_assignments
+from pipeline.extractors import EXTRACTORS, Extractor
+from pipeline.terminal import (
+    CACHE,
+    MANIFEST,
+    CacheOption,
+    DeviceOption,
+    JsonOption,
+    ManifestOption,
+    RecordOption,
+    exit_on_failures,
+    new_app,
+    open_view,
+    print_table,
+    reporting,
+)
+
+app = new_app("Run the heavy networks over your videos once, and cache their outputs.")
+
+PresetOption = Annotated[str | None, typer.Option("--preset", help="A paper's values: logo.")]
+BatchSizeOption = Annotated[int | None, typer.Option("--batch-size", min=1, max=4096, help="Changes only the speed.")]
+WorkersOption = Annotated[int | None, typer.Option("--workers", min=1, max=256, help="Videos decoded at once.")]
+OWN_TO_ONE_STAGE = ("model", "weights")  # the same value cannot suit two stages
+
+
+@app.command("manifest")
+@reporting
+def manifest_command(
+    source: Annotated[Path, typer.Argument(help="A folder of videos or frame folders. Sub-folders become labels.")],
+    out: Annotated[Path | None, typer.Option(help="The file to write. [default: --manifest]")] = None,
+    manifest: ManifestOption = MANIFEST,
+    cache: CacheOption = CACHE,
+) -> None:
+    """Write a manifest that lists a folder's videos."""
+    from data_manifests.folder import write_folder_manifest
+
+    videos = write_folder_manifest(source, out or manifest)
+    print(f"Wrote {out or manifest} with {count(videos, 'video')}. To train a score model, fill in its `score` column.")
+
+
+def _with_options_of(kinds: Iterable[type[Extractor]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command's `**options` one flag for each of these extractors' fields. An unused flag is None."""
+    kinds = list(kinds)
+    parameters = []
+    for name, field in {field.name: field for kind in kinds for field in dataclasses.fields(kind)}.items():
+        owners = [kind.kind for kind in kinds if name in kind.option_names()]
+        choices = [choice for choice in get_args(field.type) if isinstance(choice, str)]
+        help, metavar = field.metadata["help"], "|".join(choices) or name.upper()
+        if len(kinds) > 1:
+            help, metavar = f"For {', '.join(owners)}.", name.upper()
+        elif field.default not in (None, False):
+            help += f" [default: {field.default}]"
+        declared = typer.Option(flag(name), help=help, metavar=None if field.type is bool else metavar)
+        annotation = Annotated[bool | None, declared] if field.type is bool else Annotated[str | None, declared]
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        fixed = list(inspect.signature(command).parameters.values())[:-1]
+        command.__signature__ = inspect.Signature(sorted([*parameters, *fixed], key=lambda each: each.kind))  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def _add_extract_command(kind: type[Extractor]) -> None:
+    @app.command(f"extract-{kind.kind}", help=kind.__doc__)
+    @reporting
+    @_with_options_of([kind])
+    def extract_one(
+        *,
+        preset: PresetOption = None,
+        name: Annotated[str, typer.Option(help="What to call these features.")] = kind.kind,
+        manifest: ManifestOption = MANIFEST,
+        cache: CacheOption = CACHE,
+        record: RecordOption = None,
+        device: DeviceOption = None,
+        batch_size: BatchSizeOption = None,
+        workers: WorkersOption = None,
+        **options: Any,
+    ) -> None:
+        extractor = kind.configure(_given(options), preset)
+        _extract({name: extractor}, manifest, cache, record, device=device, batch_size=batch_size, workers=workers)
+
+
+for _kind in EXTRACTORS.values():
+    _add_extract_command(_kind)
+
+
+@app.command("extract")
+@reporting
+@_with_options_of(EXTRACTORS.values())
+def extract_several(
+    stages: Annotated[list[str], typer.Argument(help=f"Any of {', '.join(EXTRACTORS)}.")],
+    *,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="STAGE.OPTION=VALUE", help="An option, or the name, of one stage.")
+    ] = None,
+    preset: PresetOption = None,
+    manifest: ManifestOption = MANIFEST,
+    cache: CacheOption = CACHE,
+    record: RecordOption = None,
+    device: DeviceOption = None,
+    batch_size: BatchSizeOption = None,
+    workers: WorkersOption = None,
+    **options: Any,
+) -> None:
+    """Run several extractors from one decode. An option goes to every stage that has it."""
+    extractors = _configure_stages(stages, _given(options), parse_assignments(assignments or []), preset)
+    _extract(extractors, manifest, cache, record, device=device, batch_size=batch_size, workers=workers)
+
+
+@app.command()
+@reporting
+def status(
+    as_json: JsonOption = False,
+    manifest: ManifestOption = MANIFEST,
+    cache: CacheOption = CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Show which features the cache holds for the manifest."""
+    from rich.filesize import decimal
+
+    lines = open_view(manifest, cache, record).coverage()
+    if as_json:
+        print(json.dumps([dataclasses.asdict(line) for line in lines], indent=2))
+    elif not lines:
+        print(f"The cache {cache} holds nothing for {manifest} yet. See `pipe --help` for the extract commands.")
+    else:
+        table = [["name", "key", "done", "missing", "size", "made by"]]
+        for line in lines:
+            missing = f"{line.missing} ({line.damaged} damaged)" if line.damaged else str(line.missing)
+            table.append([line.name, line.key, str(line.done), missing, decimal(line.bytes), line.command])
+        print_table(table)
+
+
+@app.command()
+@reporting
+def export(
+    name: Annotated[str, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")],
+    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    array: Annotated[str | None, typer.Option(help="Which array, such as times. [default: the main one]")] = None,
+    manifest: ManifestOption = MANIFEST,
+    cache: CacheOption = CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Write cached features as one <id>.npy for each video."""
+    view = open_view(manifest, cache, record)
+    failures = view.export(name, out, array)
+    print(f"Wrote {count(len(view.manifest.rows) - len(failures), 'file')} to {out}")
+    exit_on_failures(view.manifest, failures)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _configure_stages(
+    stages: list[str], shared: dict[str, Any], assigned: dict[str, str], preset: str | None
+) -> dict[str, Extractor]:
+    for stage in stages:
+        if stage not in EXTRACTORS:
+            raise InputError(f"There is no stage {stage!r}. Choose from: {', '.join(EXTRACTORS)}.")
+    values: dict[str, dict[str, Any]] = {stage: {} for stage in stages}
+    for name, value in shared.items():
+        owners = [stage for stage in values if name in EXTRACTORS[stage].option_names()]
+        if not owners:
+            raise InputError(f"{flag(name)} is not an option of {' or '.join(values)}.")
+        if len(owners) > 1 and name in OWN_TO_ONE_STAGE:
+            raise InputError(f"{flag(name)} could be for {' or '.join(owners)}. Write --set {owners[0]}.{name}={value}.")
+        for stage in owners:
+            values[stage][name] = value
+    for target, value in assigned.items():
+        stage, _, name = target.partition(".")
+        if stage not in values or not name:
+            raise InputError(f"--set {target}: write STAGE.OPTION=VALUE, where STAGE is {' or '.join(values)}.")
+        values[stage][name] = value
+
+    with_preset = [stage for stage in values if preset in EXTRACTORS[stage].presets] or list(values)
+    names = {stage: own.pop("name", stage) for stage, own in values.items()}
+    if len(set(names.values())) < len(names):
+        raise InputError("Two stages have the same name. Give each its own with --set STAGE.name=NAME.")
+    extractors = {}
+    for stage, own in values.items():
+        extractor = EXTRACTORS[stage].configure(own, preset if stage in with_preset else None)
+        if (wanted := extractor.upstream()) and wanted.option not in own and wanted.default.kind in names:
+            extractor = dataclasses.replace(extractor, **{wanted.option: names[wanted.default.kind]})
+        extractors[names[stage]] = extractor
+    return extractors
+
+
+def _extract(extractors: dict[str, Extractor], manifest: Path, cache: Path, record: str | None, **speed: Any) -> None:
+    from pipeline.extraction import extract
+
+    view = open_view(manifest, cache, record)
+    outcome = extract(view, extractors, **speed)
+    for stage in outcome.stages:
+        print(stage)
+    exit_on_failures(view.manifest, outcome.failures)

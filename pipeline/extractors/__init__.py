@@ -1,0 +1,12 @@
+"""One file for each extractor, and the table of their names."""
+
+from pipeline.extractors.actors import Actors
+from pipeline.extractors.base import Extractor
+from pipeline.extractors.boxes import Boxes
+from pipeline.extractors.flow import Flow
+from pipeline.extractors.i3d import I3D
+from pipeline.extractors.swin import Swin
+
+EXTRACTORS: dict[str, type[Extractor]] = {"i3d": I3D, "swin": Swin, "flow": Flow, "boxes": Boxes, "actors": Actors}
+
+__all__ = ["EXTRACTORS", "I3D", "Actors", "Boxes", "Extractor", "Flow", "Swin"]

@@ -1,0 +1,108 @@
+"""What an extractor declares. Planning uses only this, so it must not import torch; `load` does."""
+
+import dataclasses
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from data_manifests import InputError
+from data_manifests.options import Options, flag, option
+from pipeline.sampling import Sampling
+from pipeline.video.base import Size, View
+
+if TYPE_CHECKING:
+    import torch
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of one frame size, perhaps from several videos."""
+
+    frames: np.ndarray  # (rows, frames per row, height, width, RGB) uint8
+    frame_numbers: np.ndarray  # (rows, frames per row)
+    upstream: Arrays  # the same rows of the stage that this one reads
+
+
+Compute = Callable[[Batch], Arrays]  # called from several threads at once; the first array is the main one
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """The features that an extractor reads, row for row."""
+
+    option: str  # the extractor's option that names them
+    default: "Extractor"  # makes them if the cache has none
+    required: dict[str, Any]  # options that any other maker must share
+
+
+@dataclass(frozen=True)
+class Extractor(Options):
+    kind: ClassVar[str]
+    version: ClassVar[int]  # raise it whenever the same settings would give other numbers
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    gpu_batch_size: ClassVar[int] = 16
+    cheaper: ClassVar[str]  # options to suggest when a job will take hours
+
+    precision: Literal["fast", "exact"] = option("fast", "fast uses bfloat16 where the hardware gains; exact, float32.")
+
+    @classmethod
+    def configure(cls, values: Mapping[str, Any], preset: str | None = None) -> Self:
+        cls.check_names(values, cls.kind)
+        if preset is not None and preset not in cls.presets:
+            raise InputError(f"{cls.kind} has no preset {preset!r}. Its presets: {', '.join(cls.presets) or 'none'}.")
+        return cls(**{**(cls.presets[preset] if preset else {}), **values})
+
+    def sampling(self) -> Sampling:
+        """Not called for an extractor with an upstream, whose rows it shares."""
+        raise NotImplementedError
+
+    def frame_view(self, size: Size) -> View:
+        """How to show the network a video whose upright frames have this size."""
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        """The options that decide the output, apart from sampling, weights and upstream."""
+        return {"precision": self.precision}
+
+    def weight_files(self) -> list[Path]:
+        """Downloads them if they are not on this machine yet."""
+        return []
+
+    def upstream(self) -> Upstream | None:
+        return None
+
+    def load(self, device: "torch.device") -> Compute:
+        raise NotImplementedError
+
+    def tally(self, arrays: Arrays) -> np.ndarray | None:
+        """One small number for each row, to be passed to `summary` when the run ends."""
+        return None
+
+    def summary(self, tallies: np.ndarray) -> str:
+        raise NotImplementedError
+
+    def command(self, name: str) -> str:
+        words = ["pipe", f"extract-{self.kind}"]
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value != field.default:
+                words += [flag(field.name)] if value is True else [flag(field.name), str(value)]
+        return shlex.join(words if name == self.kind else [*words, "--name", name])
+
+    def _resolve_path(self, option_name: str) -> None:
+        """Make an option that names a local file absolute, so that the saved command works from any folder."""
+        value = getattr(self, option_name)
+        if value and Path(value).expanduser().exists():
+            object.__setattr__(self, option_name, str(Path(value).expanduser().absolute()))
+
+
+def half(array: np.ndarray) -> np.ndarray:
+    """float16 for storage. What overflows becomes infinite, and the cache refuses that."""
+    with np.errstate(over="ignore"):
+        return array.astype(np.float16)

@@ -1,0 +1,120 @@
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from data_manifests import InputError
+from data_manifests.options import option
+from pipeline.extractors.base import Arrays, Batch, Compute, Extractor
+from pipeline.extractors.clips import MAX_CLIPS
+from pipeline.sampling import KeyFrames, Sampling, StretchedWindows, WindowMiddles, Windows
+from pipeline.video.base import Size, View, scaled
+from pipeline.weights import HubWeights
+
+if TYPE_CHECKING:
+    import torch
+
+DETR = "facebook/detr-resnet-50"  # Apache-2.0
+REVISIONS = {DETR: "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"}
+MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+SLOTS = 100  # boxes kept for each key frame: all that DETR can find
+MAX_ENLARGEMENT = 2  # more only costs time
+
+
+@dataclass(frozen=True)
+class KeyFrameExtractor(Extractor):
+    presets = {"logo": {"clips": 540, "stretch": True}}  # noqa: RUF012
+    cheaper = "--clips 16, or a larger --every"
+
+    every: float | None = option(None, "Seconds between key frames. [default: 1]", least=0.001)
+    clips: int | None = option(None, "The middle frames of this many spread clips.", least=1, most=MAX_CLIPS)
+    stretch: bool = option(False, "With --clips: place the clips by LOGO's rule.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.clips and self.every:
+            raise InputError("--every and --clips are two ways to place the key frames. Choose one.")
+        if self.stretch and not self.clips:
+            raise InputError("--stretch needs --clips N.")
+
+    def sampling(self) -> Sampling:
+        if not self.clips:
+            return KeyFrames(self.every or 1.0)
+        return WindowMiddles(StretchedWindows(self.clips) if self.stretch else Windows(hop=None, clips=self.clips))
+
+    def tally(self, arrays: Arrays) -> np.ndarray:
+        return arrays["valid"].sum(axis=1)
+
+    def summary(self, tallies: np.ndarray) -> str:
+        return (
+            f"{tallies.mean():.1f} people per key frame ({tallies.min()} to {tallies.max()}); "
+            f"nobody in {(tallies == 0).sum():,} of {len(tallies):,} key frames"
+        )
+
+
+@dataclass(frozen=True)
+class Boxes(KeyFrameExtractor):
+    """Boxes around the people in each key frame, most confident first."""
+
+    kind = "boxes"
+    version = 1
+    gpu_batch_size = 8
+
+    model: str = option(DETR, "A transformers detector: REPO or REPO@REVISION on the Hugging Face hub, or a folder.")
+    threshold: float = option(0.5, "Lowest confidence that counts as a person.", least=0, most=1)
+    short_side: int | None = option(None, "Frame size for the detector; larger finds distant people.", least=64, most=2160)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._resolve_path("model")
+
+    def settings(self) -> dict[str, Any]:
+        return {"threshold": self.threshold, "short_side": self.short_side, **super().settings()}
+
+    def weight_files(self) -> list[Path]:
+        if Path(self.model).is_absolute():
+            files = [Path(self.model, name) for name in MODEL_FILES]
+            if absent := [file.name for file in files if not file.is_file()]:
+                raise InputError(f"--model {self.model} is not a saved detector: it lacks {', '.join(absent)}.")
+            return files
+        repo, _, revision = self.model.partition("@")
+        revision = revision or REVISIONS.get(repo, "main")
+        return [HubWeights(repo, revision, name).fetch("--model FOLDER") for name in MODEL_FILES]
+
+    @cached_property
+    def _trained_size(self) -> dict[str, int]:
+        preprocessing = json.loads(self.weight_files()[1].read_text(encoding="utf-8"))
+        size = preprocessing.get("size", 800)
+        if isinstance(size, int):
+            return {"shortest_edge": size, "longest_edge": preprocessing.get("max_size", 1333)}
+        return {name: pixels for name, pixels in size.items() if pixels}
+
+    def frame_view(self, size: Size) -> View:
+        trained = self._trained_size
+        if "height" in trained:  # trained on frames stretched to one shape
+            shape = (trained["height"], trained["width"])
+            return View(scaled(shape, (self.short_side or min(shape)) / min(shape)))
+        if self.short_side:
+            return View(scaled(size, self.short_side / min(size)))
+        extents = {"shortest_edge": min(size), "longest_edge": max(size), "max_height": size[0], "max_width": size[1]}
+        return View(scaled(size, min(MAX_ENLARGEMENT, *(trained[name] / extents[name] for name in trained))))
+
+    def load(self, device: "torch.device") -> Compute:
+        from pipeline.devices import pick_dtype
+        from pipeline.networks.detector import PersonDetector
+
+        folder = self.weight_files()[0].parent
+        detector = PersonDetector(folder, self.model, device, pick_dtype(device, self.precision))
+
+        def compute(batch: Batch) -> Arrays:
+            boxes = np.zeros((len(batch.frames), SLOTS, 4), np.float32)
+            scores, valid = np.zeros(boxes.shape[:2], np.float32), np.zeros(boxes.shape[:2], bool)
+            for row, (found, confidences) in enumerate(detector.detect(batch.frames[:, 0], self.threshold)):
+                kept = min(len(found), SLOTS)
+                boxes[row, :kept], scores[row, :kept], valid[row, :kept] = found[:kept], confidences[:kept], True
+            return {"boxes": boxes, "scores": scores, "valid": valid}
+
+        return compute

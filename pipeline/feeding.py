@@ -1,0 +1,156 @@
+"""Threads that decode videos, once for all stages, and queue their rows ahead of the networks."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cache.digests import Stamp
+from cache.recipe import Source
+from pipeline.sampling import Part, Rows
+from pipeline.stages import Stage
+from pipeline.video.base import Video, VideoError, View
+from pipeline.video.file import VideoFile
+from pipeline.video.folder import FrameFolder
+
+
+@dataclass(eq=False)
+class Job:
+    """One source, and the stages that lack an entry for it, upstream first."""
+
+    ids: list[str]
+    path: Path
+    stamp: Stamp
+    source: Source
+    stages: list[Stage]
+    abandoned: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class Opened:
+    job: Job
+    rows: dict[Stage, Rows]
+
+
+@dataclass(frozen=True)
+class DecodedRow:
+    job: Job
+    stage: Stage
+    index: int
+    frames: list[np.ndarray]  # shared with the rows that overlap this one
+
+
+@dataclass(frozen=True)
+class Closed:
+    job: Job
+    failure: str | None
+
+
+Message = Opened | DecodedRow | Closed
+
+
+class Feeder:
+    """Iterates over each job's messages in order. Different jobs' messages interleave."""
+
+    def __init__(self, jobs: list[Job], workers: int, rows_ahead: int) -> None:
+        self._jobs, self._waiting = jobs, iter(jobs)
+        self._messages: queue.Queue[Message | BaseException] = queue.Queue(rows_ahead)
+        self._stopped = threading.Event()
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(min(workers, len(jobs)))]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopped.set()
+        for thread in self._threads:
+            thread.join(timeout=1)
+
+    def __iter__(self) -> Iterator[Message]:
+        open_jobs = len(self._jobs)
+        while open_jobs:
+            message = self._messages.get()
+            if isinstance(message, BaseException):
+                raise message
+            open_jobs -= isinstance(message, Closed)
+            yield message
+
+    def _work(self) -> None:
+        try:
+            for job in self._waiting:
+                if self._stopped.is_set():
+                    return
+                self._put(Closed(job, self._feed(job)))
+        except BaseException as error:
+            self._put(error)
+
+    def _feed(self, job: Job) -> str | None:
+        try:
+            with closing(_decode(job)) as messages:
+                for message in messages:
+                    if self._stopped.is_set() or job.abandoned.is_set():
+                        return None
+                    self._put(message)
+            if Stamp.of(job.path).signature != job.stamp.signature:
+                return "it changed while it was being read; run the command again"
+        except (VideoError, OSError) as error:
+            return str(error)
+        except Exception as error:  # whatever one odd file provokes in a decoder, the other videos go on
+            return f"it cannot be decoded ({type(error).__name__}: {error})"
+        return None
+
+    def _put(self, message: Message | BaseException) -> None:
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                return self._messages.put(message, timeout=0.1)
+        return None
+
+
+class _RowAssembler:
+    """Holds a stage's frames only until the last row that needs them is complete."""
+
+    def __init__(self, rows: Rows, view: View) -> None:
+        self.view, self.wanted = view, set(rows.frames.ravel().tolist())
+        self._rows, self._next = rows.frames, 0
+        self._last_needed = rows.frames.max(axis=1)
+        self._first_still_needed = np.minimum.accumulate(rows.frames.min(axis=1)[::-1])[::-1]
+        self._held: dict[int, np.ndarray] = {}
+
+    def add(self, number: int, pixels: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
+        self._held[number] = pixels
+        while self._next < len(self._rows) and self._last_needed[self._next] <= number:
+            oldest = self._first_still_needed[self._next]
+            self._held = {held: frame for held, frame in self._held.items() if held >= oldest}
+            yield self._next, [self._held[needed] for needed in self._rows[self._next].tolist()]
+            self._next += 1
+
+
+def _decode(job: Job) -> Generator[Message, None, None]:
+    video = _open(job)
+    part = Part.of(video.edges, job.source.start, job.source.end)
+    rows = {stage: stage.sampling.rows(part) for stage in job.stages}
+    yield Opened(job, rows)
+
+    assemblers = {stage: _RowAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in job.stages}
+    numbers = sorted(set().union(*(assembler.wanted for assembler in assemblers.values())))
+    for number, picture in zip(numbers, video.pictures(numbers), strict=True):
+        rendered: dict[View, np.ndarray] = {}
+        for stage, assembler in assemblers.items():
+            if number in assembler.wanted:
+                if assembler.view not in rendered:
+                    rendered[assembler.view] = assembler.view.render(picture)
+                for index, frames in assembler.add(number, rendered[assembler.view]):
+                    yield DecodedRow(job, stage, index, frames)
+
+
+def _open(job: Job) -> Video:
+    if job.stamp.frames and job.source.folder_fps:
+        return FrameFolder([job.path / name for name in job.stamp.frames], job.source.folder_fps)
+    return VideoFile(job.path, job.source.digest)

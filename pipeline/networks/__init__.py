@@ -1,0 +1,1 @@
+"""Frozen networks, built straight from their checkpoints. Importing any of them imports torch."""

@@ -1,0 +1,43 @@
+"""Actor features as in GOAT: two Inception-v3 maps, joined and cropped with RoIAlign."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from timm.models.inception_v3 import InceptionV3
+from torch import nn
+from torchvision.ops import roi_align
+
+from pipeline.networks.checkpoints import Checkpoint
+from pipeline.networks.layers import Normalise, fold_norms
+
+FINE_TAP, COARSE_TAP = "Mixed_5d", "Mixed_6e"  # 288 x 25 x 25 and 768 x 12 x 12 for a 224 x 224 frame
+CROP_CELLS = 5
+
+
+class ActorEncoder:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
+        with torch.device("meta"):
+            children = dict(InceptionV3(norm_eps=1e-3).named_children())
+        names = list(children)[: list(children).index(COARSE_TAP) + 1]
+        for name in names:
+            tensors = {
+                key: torch.tensor(0) if "num_batches" in key else checkpoint.take(f"{name}.{key}", *tensor.shape)
+                for key, tensor in children[name].state_dict().items()
+            }
+            children[name].load_state_dict(tensors, assign=True)
+        layers = nn.Sequential(*(children[name] for name in names)).eval().requires_grad_(False)
+        fold_norms(layers, torch.zeros(1, 3, 224, 224))
+        layers.to(device, dtype)
+        split = names.index(FINE_TAP) + 1
+        self.to_fine, self.to_coarse = layers[:split], layers[split:]
+        self.normalise = Normalise([0.5] * 3, [0.5] * 3, device, dtype)
+
+    def encode(self, frames: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        """(frames, height, width, RGB) and (frames, actors, 4) boxes in 0..1 to (frames, actors, 1056)."""
+        fine = self.to_fine(self.normalise(frames).movedim(-1, 1))
+        height, width = fine.shape[2:]
+        coarse = F.interpolate(self.to_coarse(fine).float(), (height, width), mode="bilinear", align_corners=True)
+        maps = torch.cat([fine.float(), coarse], dim=1)
+        cells = torch.from_numpy(boxes).to(maps.device) * maps.new_tensor([width, height, width, height])
+        crops = roi_align(maps, list(cells), CROP_CELLS, sampling_ratio=1, aligned=True)
+        return crops.mean((2, 3)).unflatten(0, boxes.shape[:2]).cpu().numpy()

@@ -1,0 +1,40 @@
+"""Reading weight files as data."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from data_manifests import InputError
+
+
+class Checkpoint:
+    """Named tensors. Asking for one that is absent, or of another shape, is the user's wrong file."""
+
+    def __init__(self, tensors: dict[str, torch.Tensor], description: str) -> None:
+        self.tensors, self.description = tensors, description
+
+    @classmethod
+    def read(cls, path: Path, network: str) -> "Checkpoint":
+        try:
+            if path.suffix == ".safetensors":
+                saved = safetensors.torch.load_file(path)
+            else:
+                saved = torch.load(path, map_location="cpu", weights_only=True)
+            named = saved.get("state_dict", saved).items()
+            tensors = {name.removeprefix("module."): value for name, value in named if torch.is_tensor(value)}
+        except Exception as error:  # unpickling a foreign file can raise nearly anything
+            raise InputError(
+                f"{path} cannot be read as {network} weights: it is damaged, or holds more than tensors "
+                f"({type(error).__name__}). Give --weights a PyTorch state dict or a .safetensors file."
+            ) from error
+        return cls(tensors, f"{path} does not hold {network} weights")
+
+    def take(self, name: str, *shape: int) -> torch.Tensor:
+        if name not in self.tensors:
+            raise InputError(f"{self.description}: it has no tensor {name!r}. Check --weights and --model.")
+        tensor = self.tensors[name]
+        if shape and tensor.shape != shape:
+            found = tuple(tensor.shape)
+            raise InputError(f"{self.description}: {name} is {found}, not {shape}. Check --weights and --model.")
+        return tensor.float()

@@ -1,0 +1,58 @@
+"""People, as found by any object detector in transformers."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from data_manifests import InputError
+from pipeline.networks.layers import Normalise, fold_norms
+
+PERSON_NAMES = {"person", "people", "human", "pedestrian", "player"}
+
+
+class PersonDetector:
+    def __init__(self, folder: Path, name: str, device: torch.device, dtype: torch.dtype) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        local = {"local_files_only": True, "trust_remote_code": False}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
+                self.model, report = transformers.AutoModelForObjectDetection.from_pretrained(
+                    folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **local
+                )
+        except Exception as error:  # a foreign configuration can raise nearly anything
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(f"--model {name} is not an object detector that transformers can load: {reason}") from error
+        if absent := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
+            raise InputError(f"--model {name} lacks weights for {absent[0]} and {len(absent) - 1} other tensors.")
+
+        labels = self.model.config.id2label
+        self.people = torch.tensor([int(index) for index, label in labels.items() if label.lower() in PERSON_NAMES])
+        if not len(self.people):
+            raise InputError(
+                f"--model {name} has no class named {' or '.join(sorted(PERSON_NAMES))}. "
+                f"Its classes begin: {', '.join(list(labels.values())[:10])}."
+            )
+        fold_norms(self.model, torch.zeros(1, 3, 256, 256))
+        self.model.to(device, dtype).requires_grad_(False)
+
+        scale = 255 * self.processor.rescale_factor if self.processor.do_rescale else 255
+        mean, std = (self.processor.image_mean, self.processor.image_std) if self.processor.do_normalize else (0, 1)
+        self.normalise = Normalise(*(np.broadcast_to(np.divide(each, scale), 3).tolist() for each in (mean, std)), device, dtype)
+
+    def detect(self, frames: np.ndarray, threshold: float) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each (height, width, RGB) frame: x1, y1, x2, y2 in 0..1 and confidences, most confident first."""
+        outputs = self.model(pixel_values=self.normalise(frames).movedim(-1, 1))
+        outputs.logits, outputs.pred_boxes = outputs.logits.float().cpu(), outputs.pred_boxes.float().cpu()
+        if not (outputs.logits.isfinite().all() and outputs.pred_boxes.isfinite().all()):
+            return [(np.full((1, 4), np.nan), np.ones(1))] * len(frames)  # refused by the cache; never "nobody"
+        people = []
+        for found in self.processor.post_process_object_detection(outputs, threshold, [(1, 1)] * len(frames)):
+            order = found["scores"].argsort(descending=True, stable=True)
+            order = order[torch.isin(found["labels"][order], self.people)]
+            people.append((found["boxes"][order].clamp(0, 1).numpy(), found["scores"][order].numpy()))
+        return people

@@ -1,0 +1,111 @@
+"""Inception I3D (Carreira and Zisserman, 2017), up to its pooled 1024-wide feature."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pipeline.networks.checkpoints import Checkpoint
+from pipeline.networks.layers import Conv, fold_norm
+
+NORM_EPS = 1e-3
+STAGES = (("3b", "3c"), ("4b", "4c", "4d", "4e", "4f"), ("5b", "5c"))
+POOLS_BEFORE_STAGES = (((1, 3, 3), (1, 2, 2)), ((3, 3, 3), (2, 2, 2)), ((2, 2, 2), (2, 2, 2)))  # kernel, stride
+# A block's units as hassony2's checkpoint names them, and as piergiaj's does.
+BRANCHES = {
+    "branch_0": "b0",
+    "branch_1.0": "b1a",
+    "branch_1.1": "b1b",
+    "branch_2.0": "b2a",
+    "branch_2.1": "b2b",
+    "branch_3.1": "b3b",
+}
+
+
+class I3D(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        checkpoint.take(_unit_names(checkpoint, "conv3d_1a_7x7")[0], 64, 3, 7, 7, 7)  # not the flow stream's
+        self.stem = Conv(*_unit(checkpoint, "conv3d_1a_7x7"), stride=2, padding=(0, 0, 0), activation="relu")
+        layers: list[nn.Module] = [MaxPool((1, 3, 3), (1, 2, 2))]
+        layers += [Conv(*_unit(checkpoint, name), activation="relu") for name in ("conv3d_2b_1x1", "conv3d_2c_3x3")]
+        for pool, blocks in zip(POOLS_BEFORE_STAGES, STAGES, strict=True):
+            layers += [MaxPool(*pool), *(Mixed(checkpoint, f"mixed_{block}") for block in blocks)]
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, clips: Tensor) -> Tensor:
+        """(batch, frames, height, width, RGB) in -1..1 to (batch, 1024)."""
+        # The stem's padding is lopsided, so the convolution cannot do it.
+        padding = [side for size in reversed(clips.shape[1:4]) for side in _same_padding(size, 7, 2)]
+        maps = self.layers(self.stem(F.pad(clips, [0, 0, *padding]).permute(0, 4, 1, 2, 3)))
+        return maps.mean((2, 3, 4), dtype=torch.float32)
+
+
+class Mixed(nn.Module):
+    """An Inception block. The three 1x1x1 units that read its input are one convolution."""
+
+    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+        super().__init__()
+        weights, biases = zip(
+            *(_unit(checkpoint, f"{name}.{branch}") for branch in ("branch_0", "branch_1.0", "branch_2.0")), strict=True
+        )
+        self.widths = [len(bias) for bias in biases]
+        self.entry = Conv(torch.cat(weights), torch.cat(biases), activation="relu")
+        self.wide, self.narrow, self.after_pool = (
+            Conv(*_unit(checkpoint, f"{name}.{branch}"), activation="relu")
+            for branch in ("branch_1.1", "branch_2.1", "branch_3.1")
+        )
+        self.pool = MaxPool((3, 3, 3), (1, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        direct, wide, narrow = self.entry(x).split(self.widths, dim=1)
+        branches = (direct, self.wide(wide), self.narrow(narrow), self.after_pool(self.pool(x)))
+        return torch.cat([branch.movedim(1, -1) for branch in branches], dim=-1).movedim(-1, 1)
+
+
+class MaxPool(nn.Module):
+    """Max pooling of non-negative maps with TensorFlow's "same" padding, one axis at a time and without padding."""
+
+    def __init__(self, kernel: Sequence[int], stride: Sequence[int]) -> None:
+        super().__init__()
+        self.kernel, self.stride = kernel, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Non-negative floats sort as their bit patterns do, and integers compare several times faster.
+        bits = x.movedim(1, -1).view(torch.int16 if x.element_size() == 2 else torch.int32)
+        for axis, (kernel, stride) in enumerate(zip(self.kernel, self.stride, strict=True), start=1):
+            if kernel == 1:
+                continue
+            before, _ = _same_padding(bits.shape[axis], kernel, stride)
+            along = bits.movedim(axis, 0)
+            pooled = along[::stride].movedim(0, axis).clone(memory_format=torch.contiguous_format).movedim(axis, 0)
+            for offset in set(range(-before, kernel - before)) - {0}:
+                skipped = int(offset < 0)  # the first window's tap lies in the padding
+                taps = along[offset + skipped * stride :: stride][: len(pooled) - skipped]
+                covered = pooled[skipped : skipped + len(taps)]
+                torch.maximum(covered, taps, out=covered)
+            bits = pooled.movedim(0, axis)
+        return bits.view(x.dtype).movedim(-1, 1)
+
+
+def _same_padding(size: int, kernel: int, stride: int) -> tuple[int, int]:
+    total = max(kernel - (size % stride or stride), 0)
+    return total // 2, total - total // 2
+
+
+def _unit_names(checkpoint: Checkpoint, unit: str) -> tuple[str, str]:
+    """The name of a unit's weight and of its norm, in this checkpoint's layout."""
+    if "Conv3d_1a_7x7.conv3d.weight" not in checkpoint.tensors:
+        return f"{unit}.conv3d.weight", f"{unit}.batch3d"
+    unit = functools.reduce(lambda name, pair: name.replace(*pair), BRANCHES.items(), unit).capitalize()
+    return f"{unit}.conv3d.weight", f"{unit}.bn"
+
+
+def _unit(checkpoint: Checkpoint, unit: str) -> tuple[Tensor, Tensor]:
+    weight, norm = _unit_names(checkpoint, unit)
+    scale, shift, mean, variance = (
+        checkpoint.take(f"{norm}.{name}") for name in ("weight", "bias", "running_mean", "running_var")
+    )
+    return fold_norm(checkpoint.take(weight), scale, shift, mean, variance, NORM_EPS)

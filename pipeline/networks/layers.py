@@ -1,0 +1,130 @@
+"""Inference-only building blocks. The choice of kernel for each device is made here, and not in the networks."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+LEAKY_SLOPE = 0.1
+ATTENTION_CHUNK_SCORES = 500_000  # attention scores that fit a core's L2 cache
+
+Activation = Literal["none", "relu", "leaky_relu"]
+
+
+class Conv(nn.Module):
+    """A 2-D or 3-D convolution with its activation, on channels-last tensors.
+
+    On a CPU it calls the oneDNN operations that torch.compile would emit: the weights are packed once, not on
+    every call, and the activation is fused.
+    """
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: int | Sequence[int] = 1,
+        padding: Sequence[int] | None = None,
+        activation: Activation = "none",
+    ) -> None:
+        super().__init__()
+        axes = weight.dim() - 2
+        self.layout = torch.channels_last_3d if axes == 3 else torch.channels_last
+        self.register_buffer("weight", weight.detach())
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        self.stride = [stride] * axes if isinstance(stride, int) else list(stride)
+        self.padding = [size // 2 for size in weight.shape[2:]] if padding is None else list(padding)
+        self.activation = activation
+        self._prepared: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.contiguous(memory_format=self.layout)
+        if x.is_cpu and torch.backends.mkldnn.is_available():
+            geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
+            if self._prepared is None:
+                weight = self.weight.contiguous(memory_format=self.layout)
+                self._prepared = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
+            slope = [LEAKY_SLOPE] if self.activation == "leaky_relu" else []
+            return torch.ops.mkldnn._convolution_pointwise(
+                x, self._prepared, self.bias, *geometry, self.activation, slope, ""
+            )
+        if self._prepared is None:
+            self._prepared = self.weight.contiguous(memory_format=self.layout)
+        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self.bias, self.stride, self.padding)
+        if self.activation == "leaky_relu":
+            return F.leaky_relu_(x, LEAKY_SLOPE)
+        return x.relu_() if self.activation == "relu" else x
+
+
+def fold_norm(
+    weight: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    """Weight and bias of one convolution that equals a bias-free one followed by batch norm."""
+    gain = scale / (variance + eps).sqrt()
+    return weight * gain.view(-1, *[1] * (weight.dim() - 1)), shift - mean * gain
+
+
+def fold_norms(network: nn.Module, example: Tensor) -> None:
+    """In a library's network, merge each batch norm into the convolution whose output it is given."""
+    convolved: dict[int, tuple[nn.Conv2d, Tensor]] = {}
+    pairs: dict[nn.Conv2d, nn.Module] = {}
+
+    def note(module: nn.Module, inputs: tuple, output: Tensor) -> None:
+        if type(module) is nn.Conv2d:
+            convolved[id(output)] = (module, output)  # holding the output keeps its id from being reused
+        elif inputs and id(inputs[0]) in convolved:
+            pairs[convolved[id(inputs[0])][0]] = module
+
+    watched = [each for each in network.modules() if type(each) is nn.Conv2d or hasattr(each, "running_var")]
+    hooks = [module.register_forward_hook(note) for module in watched]
+    with torch.no_grad():
+        network(example)
+    for hook in hooks:
+        hook.remove()
+
+    names = {module: name for name, module in network.named_modules()}
+    for conv, norm in pairs.items():
+        plain = conv.groups == 1 and conv.dilation == (1, 1) and conv.bias is None and conv.padding_mode == "zeros"
+        if not plain or isinstance(conv.padding, str):
+            continue
+        statistics = [getattr(norm, name) for name in ("weight", "bias", "running_mean", "running_var")]
+        weight, bias = fold_norm(conv.weight, *statistics, eps=getattr(norm, "eps", 1e-5))  # type: ignore[misc]
+        network.set_submodule(names[conv], Conv(weight, bias, conv.stride, conv.padding))
+        network.set_submodule(names[norm], getattr(norm, "act", nn.Identity()))  # timm's norms carry the activation
+
+
+def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """softmax(q kᵀ + bias) v for (windows, heads, tokens, width) inputs and a (heads, tokens, tokens) bias."""
+    if not q.is_cpu:
+        return F.scaled_dot_product_attention(q, k, v, bias[None], scale=1.0)
+    # With a bias, torch's fused CPU kernel takes about twice as long as products that stay in the cache.
+    out = torch.empty(q.shape, dtype=q.dtype)
+    heads = max(1, ATTENTION_CHUNK_SCORES // bias[0].numel())
+    for first in range(0, len(bias), heads):
+        some = slice(first, first + heads)
+        for window in range(len(q)):
+            scores = torch.bmm(q[window, some], k[window, some].mT).add_(bias[some])
+            torch.bmm(scores.softmax(-1), v[window, some], out=out[window, some])
+    return out
+
+
+class Normalise(nn.Module):
+    """uint8 RGB with the colours last, to (x / 255 - mean) / std in the network's number format."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.scale = 1 / (255 * torch.tensor(std, device=device))
+        self.shift = -torch.tensor(mean, device=device) / torch.tensor(std, device=device)
+        self.dtype = dtype
+
+    def forward(self, frames: np.ndarray) -> Tensor:
+        pixels = torch.from_numpy(frames).to(self.scale.device)
+        width = pixels.shape[-2]  # whole image rows vectorise; triples do not
+        rows = pixels.flatten(-2).float().mul_(self.scale.repeat(width)).add_(self.shift.repeat(width))
+        return rows.to(self.dtype).view(pixels.shape)

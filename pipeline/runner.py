@@ -1,0 +1,193 @@
+"""The one loop that turns decoded rows into cache entries, for any stages."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from cache.entry import EntryWriter, NotFinite
+from cache.store import Cache, DamagedEntry
+from data_manifests import InputError
+from pipeline.devices import inference_lanes, lane_count, pick_device, usable_cores
+from pipeline.extractors.base import Arrays, Batch, Compute
+from pipeline.feeding import Closed, DecodedRow, Feeder, Job, Opened
+from pipeline.outcome import Outcome
+from pipeline.progress import Progress
+from pipeline.sampling import Rows
+from pipeline.stages import Stage
+
+MAX_DEFAULT_WORKERS = 8
+
+
+def run_jobs(
+    jobs: list[Job], cache: Cache, outcome: Outcome, device_name: str | None, batch_size: int | None, workers: int | None
+) -> None:
+    device = pick_device(device_name)
+    stages = list(dict.fromkeys(stage for job in jobs for stage in job.stages))
+    computes = {stage: stage.extractor.load(device) for stage in stages}
+    # Larger batches only push a CPU's activations out of its caches.
+    sizes = {stage: batch_size or (1 if device.type == "cpu" else stage.extractor.gpu_batch_size) for stage in stages}
+    workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+    batches_ahead = 2 * lane_count(device)
+    with (
+        Progress(jobs, cache.root) as progress,
+        inference_lanes(device) as lanes,
+        Feeder(jobs, workers, batches_ahead * max(sizes.values())) as feeder,
+    ):
+        runner = _Runner(cache, computes, sizes, lanes, batches_ahead, workers, progress, outcome)
+        try:
+            runner.consume(feeder)
+        except torch.OutOfMemoryError:
+            raise InputError(f"{device} ran out of memory. Finished videos are kept; use a smaller --batch-size.") from None
+        finally:
+            for work in runner.work.values():
+                work.discard()
+
+
+@dataclass
+class _Work:
+    """A video in flight."""
+
+    rows: dict[Stage, Rows]
+    writers: dict[Stage, EntryWriter]
+    upstream_rows: dict[Stage, deque[Arrays]] = field(default_factory=lambda: defaultdict(deque))  # by reader
+    waiting: dict[Stage, deque[DecodedRow]] = field(default_factory=lambda: defaultdict(deque))  # for those
+    tallies: dict[Stage, list[int]] = field(default_factory=lambda: defaultdict(list))
+    decoded: bool = False
+
+    def discard(self) -> None:
+        for writer in self.writers.values():
+            writer.discard()
+
+
+_Item = tuple[DecodedRow, Arrays]  # a row's frames, and its upstream row
+
+
+@dataclass
+class _Runner:
+    cache: Cache
+    computes: Mapping[Stage, Compute]
+    batch_sizes: Mapping[Stage, int]
+    lanes: Executor
+    batches_ahead: int
+    workers: int
+    progress: Progress
+    outcome: Outcome
+    work: dict[Job, _Work] = field(default_factory=dict)
+    filling: dict[tuple[Stage, tuple[int, ...]], list[_Item]] = field(default_factory=dict)  # by frame shape
+    running: deque[tuple[list[_Item], Future[Arrays]]] = field(default_factory=deque)
+
+    def consume(self, feeder: Feeder) -> None:
+        for message in feeder:
+            if isinstance(message, Opened):
+                self._open(message.job, message.rows)
+            elif isinstance(message, Closed):
+                self._close(message.job, message.failure)
+            elif message.job in self.work:
+                self.work[message.job].waiting[message.stage].append(message)
+                self._release(message.job, message.stage)
+            while self.running and (len(self.running) > self.batches_ahead or self.running[0][1].done()):
+                self._collect()
+        while self.filling or self.running:
+            if self.running:
+                self._collect()
+            else:
+                self._submit(min(self.filling, key=lambda key: key[0].upstream is not None))
+
+    def _open(self, job: Job, rows: dict[Stage, Rows]) -> None:
+        writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
+        work = self.work[job] = _Work(rows, writers)
+        self.progress.opened({stage: len(each.times) for stage, each in rows.items()})
+        for stage in job.stages:
+            if stage.upstream and stage.upstream not in job.stages:
+                try:
+                    work.upstream_rows[stage] = deque(_each_row(self.cache.read(stage.upstream.features, job.source)))
+                except DamagedEntry as error:
+                    return self._fail(job, f"{error} Run the command again.")
+        return None
+
+    def _close(self, job: Job, failure: str | None) -> None:
+        if failure:
+            self._fail(job, failure)
+        elif job in self.work:
+            self.work[job].decoded = True
+            self._commit_finished(job)
+
+    def _release(self, job: Job, stage: Stage) -> None:
+        """Move the rows whose upstream row is ready into a batch."""
+        work = self.work[job]
+        waiting, upstream_rows = work.waiting[stage], work.upstream_rows[stage]
+        while waiting and (upstream_rows or not stage.upstream):
+            row = waiting.popleft()
+            key = (stage, row.frames[0].shape)
+            self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if stage.upstream else {}))
+            if len(self.filling[key]) == self.batch_sizes[stage]:
+                self._submit(key)
+        shapes = [key for key in self.filling if key[0] is stage]
+        if len(shapes) > self.workers:  # more sizes than open videos: the oldest may never fill
+            self._submit(shapes[0])
+
+    def _submit(self, key: tuple[Stage, tuple[int, ...]]) -> None:
+        items = [item for item in self.filling.pop(key) if item[0].job in self.work]
+        if items:
+            numbers = np.stack([self.work[row.job].rows[row.stage].frames[row.index] for row, _ in items])
+            self.running.append((items, self.lanes.submit(_compute, self.computes[key[0]], items, numbers)))
+
+    def _collect(self) -> None:
+        items, future = self.running.popleft()
+        for (row, _), arrays in zip(items, _each_row(future.result()), strict=True):
+            if row.job in self.work:
+                self._store(row, arrays)
+
+    def _store(self, row: DecodedRow, arrays: Arrays) -> None:
+        job, stage, work = row.job, row.stage, self.work[row.job]
+        try:
+            work.writers[stage].append({**arrays, "times": work.rows[stage].times[row.index : row.index + 1]})
+        except NotFinite as error:
+            return self._fail(job, f"{error}; check the weights, or try --precision exact")
+        if (tally := stage.extractor.tally(arrays)) is not None:
+            work.tallies[stage] += tally.tolist()
+        self.progress.stored(stage, sum(array.nbytes for array in arrays.values()))
+        for reader in job.stages:
+            if reader.upstream is stage:
+                work.upstream_rows[reader].append(arrays)
+                self._release(job, reader)
+        return self._commit_finished(job)
+
+    def _commit_finished(self, job: Job) -> None:
+        """Nothing is committed until the decoder has vouched for the whole video."""
+        work = self.work[job]
+        if not work.decoded:
+            return
+        for stage in [stage for stage, writer in work.writers.items() if writer.rows == len(work.rows[stage].times)]:
+            work.writers.pop(stage).commit()
+            self.outcome.of(stage).computed += len(job.ids)
+            self.outcome.of(stage).tallies += work.tallies[stage]
+        if not work.writers:
+            del self.work[job]
+            self.progress.finished()
+
+    def _fail(self, job: Job, reason: str) -> None:
+        if job.abandoned.is_set():
+            return
+        job.abandoned.set()
+        self.outcome.failures |= dict.fromkeys(job.ids, f"{job.path}: {reason}")
+        work = self.work.pop(job, None)
+        if work:
+            work.discard()
+        unfinished = {stage: len(work.rows[stage].times) - each.rows for stage, each in work.writers.items()} if work else None
+        self.progress.failed(unfinished)
+
+
+def _compute(compute: Compute, items: list[_Item], frame_numbers: np.ndarray) -> Arrays:
+    frames = np.array([row.frames for row, _ in items])
+    upstream = {name: np.concatenate([arrays[name] for _, arrays in items]) for name in items[0][1]}
+    return compute(Batch(frames, frame_numbers, upstream))
+
+
+def _each_row(arrays: Arrays) -> list[Arrays]:
+    rows = len(next(iter(arrays.values())))
+    return [{name: array[row : row + 1] for name, array in arrays.items()} for row in range(rows)]

@@ -1,0 +1,157 @@
+"""Which frames make up each row, and which stretch of time the row stands for."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pipeline.video.base import VideoError
+
+TIME_TOLERANCE = 1e-3  # seconds; Matroska and FLV round their timestamps to this
+LATE_END_ALLOWED = 1.0  # seconds that a row's end may lie past the video's, from rounding
+LOGO_CLIP_FRAMES = 16
+
+
+@dataclass(frozen=True)
+class Rows:
+    frames: np.ndarray  # (rows, frames per row) frame numbers in the file
+    times: np.ndarray  # (rows, 2) start and end, in seconds on the file's clock
+
+
+@dataclass(frozen=True)
+class Part:
+    """The stretch of a video that a manifest row uses."""
+
+    edges: np.ndarray  # of the whole video
+    start: float
+    end: float
+
+    @classmethod
+    def of(cls, edges: np.ndarray, start: float, end: float | None) -> "Part":
+        duration = float(edges[-1])
+        if start > 0 and start >= duration - TIME_TOLERANCE:
+            raise VideoError(f"the row starts at {start:g} s, but the video lasts {duration:.2f} s")
+        if end is not None and end > duration + LATE_END_ALLOWED:
+            raise VideoError(f"the row ends at {end:g} s, but the video lasts {duration:.2f} s")
+        return cls(edges, start, duration if end is None else min(end, duration))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The frames that are on screen at some moment of the part."""
+        first = int(np.searchsorted(self.edges[:-1], self.start + TIME_TOLERANCE, side="right")) - 1
+        stop = int(np.searchsorted(self.edges[:-1], self.end - TIME_TOLERANCE))
+        return np.arange(first, max(stop, first + 1))
+
+    def length_at(self, fps: float) -> int:
+        return max(1, math.ceil((self.end - self.start - TIME_TOLERANCE) * fps))
+
+    def frames_at(self, seconds: np.ndarray) -> np.ndarray:
+        numbers = self.numbers
+        return (np.searchsorted(self.edges, seconds + TIME_TOLERANCE, side="right") - 1).clip(numbers[0], numbers[-1])
+
+    def rows(self, frames: np.ndarray) -> Rows:
+        """Rows that last from their first frame to their last."""
+        times = np.stack([self.edges[frames[:, 0]], self.edges[frames[:, -1] + 1]], axis=1)
+        return Rows(frames, times.clip(self.start, self.end))
+
+
+class Sampling:
+    rule: ClassVar[str]  # its name in recipes
+
+    def rows(self, part: Part) -> Rows:
+        raise NotImplementedError
+
+    def settings(self) -> dict[str, Any]:
+        return {"sampling": self.rule, **vars(self)}
+
+
+@dataclass(frozen=True)
+class Windows(Sampling):
+    """Windows of frames at a fixed rate: one every `hop` frames, or `clips` of them spread evenly."""
+
+    rule = "windows"
+
+    fps: float = 25.0
+    window: int = 16
+    stride: int = 1
+    hop: int | None = 10
+    clips: int | None = None
+    centered: bool = False
+
+    def rows(self, part: Part) -> Rows:
+        length, span = part.length_at(self.fps), (self.window - 1) * self.stride + 1
+        spare, hop = max(0, length - span), self.hop or 1
+        if self.clips:
+            firsts = np.linspace(0, spare, self.clips).round().astype(int) if self.clips > 1 else np.array([spare // 2])
+        elif self.centered:
+            firsts = np.arange(0, length, hop) - span // 2
+        else:
+            firsts = np.minimum(np.arange(1 + math.ceil(spare / hop)) * hop, length - 1)
+        steps = (firsts[:, None] + np.arange(self.window) * self.stride).clip(0, length - 1)
+        # A centred row stands for its centre frame, so that joins by time find it also at the video's ends.
+        bounds = firsts[:, None] + ([span // 2, span // 2 + 1] if self.centered else [0, span])
+        times = (part.start + bounds / self.fps).clip(part.start, part.end)
+        return Rows(part.frames_at(part.start + steps / self.fps), times)
+
+
+@dataclass(frozen=True)
+class StretchedWindows(Sampling):
+    """LOGO's rule: speed the video up or down until `clips` 16-frame clips, `hop` apart, fill it exactly."""
+
+    rule = "stretched windows"
+
+    clips: int
+    window: int = LOGO_CLIP_FRAMES
+    stride: int = 1
+    hop: int = 10
+
+    def rows(self, part: Part) -> Rows:
+        numbers, length = part.numbers, (self.clips - 1) * self.hop + LOGO_CLIP_FRAMES
+        # Truncating a float64 linspace, as LOGO does; exact integer arithmetic picks other frames.
+        copies = 1 if len(numbers) >= length else 2
+        stretched = numbers[np.linspace(0, copies * len(numbers) - 1, length).astype(int) // copies]
+        firsts = np.arange(self.clips)[:, None] * self.hop
+        offsets = (np.arange(self.window) - self.window // 2) * self.stride + LOGO_CLIP_FRAMES // 2
+        times = part.rows(stretched[firsts + np.array([0, LOGO_CLIP_FRAMES - 1])]).times
+        return Rows(stretched[(firsts + offsets).clip(0, length - 1)], times)
+
+
+@dataclass(frozen=True)
+class WindowMiddles(Sampling):
+    windows: Windows | StretchedWindows
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.windows.settings(), "sampling": f"middles of {self.windows.rule}"}
+
+    def rows(self, part: Part) -> Rows:
+        return part.rows(self.windows.rows(part).frames[:, [(self.windows.window - 1) // 2]])
+
+
+@dataclass(frozen=True)
+class KeyFrames(Sampling):
+    """The middle frame of each interval of `every` seconds."""
+
+    rule = "key frames"
+
+    every: float
+
+    def rows(self, part: Part) -> Rows:
+        starts = part.start + np.arange(part.length_at(1 / self.every)) * self.every
+        return part.rows(part.frames_at((starts + np.minimum(starts + self.every, part.end)) / 2)[:, None])
+
+
+@dataclass(frozen=True)
+class FramePairs(Sampling):
+    """The middle frames of `frames` equal runs (None: all), each with the file's next frame, or else its previous."""
+
+    rule = "frame pairs"
+
+    frames: int | None
+
+    def rows(self, part: Part) -> Rows:
+        numbers = part.numbers
+        if self.frames:
+            numbers = numbers[(2 * np.arange(self.frames) + 1) * len(numbers) // (2 * self.frames)]
+        partners = np.where(numbers + 2 < len(part.edges), numbers + 1, np.maximum(numbers - 1, 0))
+        return Rows(np.stack([numbers, partners], axis=1), part.rows(numbers[:, None]).times)

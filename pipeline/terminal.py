@@ -1,0 +1,88 @@
+"""What the `pipe` and `heads` commands share: common options, notes on standard error, and exit statuses."""
+
+import functools
+import logging
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+
+import typer
+
+from data_manifests import InputError, Manifest, read_manifest
+from data_manifests.errors import count
+
+if TYPE_CHECKING:
+    from cache.view import CacheView
+
+P = ParamSpec("P")
+SOME_VIDEOS_FAILED, BAD_INPUT = 1, 2
+MANIFEST, CACHE = Path("manifest.csv"), Path("feature_cache")
+
+ManifestOption = Annotated[Path, typer.Option("--manifest", help="The CSV that lists the videos.")]
+CacheOption = Annotated[Path, typer.Option("--cache", envvar="GROUPACT_CACHE", help="The cache folder.")]
+RecordOption = Annotated[
+    str | None, typer.Option("--record", metavar="KEY", help="Without the videos: which of the cache's records to use.")
+]
+DeviceOption = Annotated[str | None, typer.Option("--device", help="cpu, cuda, cuda:N or mps. [default: the best here]")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def new_app(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+
+
+def reporting(command: Callable[P, Any]) -> Callable[P, None]:
+    """Send notes to standard error, and turn a user's mistake into a message and exit status 2."""
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        log, notes = logging.getLogger("groupact"), _Notes()
+        log.addHandler(notes)
+        log.setLevel(logging.INFO)
+        try:
+            command(*args, **kwargs)
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(BAD_INPUT) from None
+        finally:
+            log.removeHandler(notes)
+
+    return run
+
+
+def open_view(manifest: Path, cache: Path, record: str | None) -> "CacheView":
+    from cache.store import Cache
+    from cache.view import CacheView
+
+    return CacheView(read_manifest(manifest), Cache(cache), record)
+
+
+def exit_on_failures(manifest: Manifest, failures: Mapping[str, str]) -> None:
+    if failures:
+        print(f"{count(len(failures), 'video')} of {len(manifest.rows):,} failed:", file=sys.stderr)
+        for row in manifest.rows:
+            if row.id in failures:
+                print(f"  row {row.number} ({row.id}): {failures[row.id]}", file=sys.stderr)
+        raise typer.Exit(SOME_VIDEOS_FAILED)
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar redirects it

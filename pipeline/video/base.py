@@ -1,0 +1,41 @@
+"""What video files and frame folders have in common."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+Size = tuple[int, int]  # height, width
+Picture = Callable[[Size], np.ndarray]  # renders one frame, upright, as (height, width, 3) uint8 RGB
+
+
+class VideoError(Exception):
+    """One video cannot be used. The others go on."""
+
+
+class Video(Protocol):
+    size: Size  # as displayed
+    edges: np.ndarray  # (frames + 1,) seconds: frame i is on screen from edges[i] to edges[i + 1]; edges[0] is 0
+
+    def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
+        """The frames with these ascending numbers."""
+
+
+@dataclass(frozen=True)
+class View:
+    """How a network sees a frame: resized, then perhaps cut to its centre."""
+
+    size: Size
+    crop: Size | None = None
+
+    def render(self, picture: Picture) -> np.ndarray:
+        pixels = picture(self.size)
+        if self.crop is None:
+            return pixels
+        top, left = (self.size[0] - self.crop[0]) // 2, (self.size[1] - self.crop[1]) // 2
+        return pixels[top : top + self.crop[0], left : left + self.crop[1]]
+
+
+def scaled(size: Size, factor: float) -> Size:
+    return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
