@@ -53,7 +53,7 @@ class EntryWriter:
             self._layouts = layouts
             self._path.parent.mkdir(parents=True, exist_ok=True)
             for name in arrays:
-                self._spools[name] = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=self._path.parent)  # noqa: SIM115
+                self._spools[name] = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=str(self._path.parent))  # noqa: SIM115
         for name, array in arrays.items():
             self._spools[name].write(array.tobytes())
         self.rows += rows

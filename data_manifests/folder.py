@@ -19,7 +19,9 @@ def write_folder_manifest(folder: Path, out: Path) -> int:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give the folder that holds the videos.")
     if out.exists():
-        raise InputError(f"{out} already exists and may hold your labels. Choose another file with --out, or delete it.")
+        raise InputError(
+            f"{out} already exists and may hold your labels. Choose another file with --out, or delete it."
+        )
     videos = list(_find_videos(folder, frozenset()))
     if not videos:
         raise InputError(f"{folder} holds no video files and no folders of numbered frames.")

@@ -50,7 +50,9 @@ def read_manifest(path: str | Path) -> Manifest:
     """Read and check a manifest. One error lists all of its problems."""
     path = Path(path)
     if not path.is_file():
-        raise InputError(f"There is no manifest file at {path}. Make one with `pipe manifest FOLDER`, or use --manifest.")
+        raise InputError(
+            f"There is no manifest file at {path}. Make one with `pipe manifest FOLDER`, or use --manifest."
+        )
     table = read_table(path, ("video", "id"), COLUMNS)
     problems = list(table.problems)
     rows = _with_default_ids([_parse_row(table, number, cells, problems) for number, cells in table.rows])

@@ -106,7 +106,8 @@ def extract_several(
     stages: Annotated[list[str], typer.Argument(help=f"Any of {', '.join(EXTRACTORS)}.")],
     *,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="STAGE.OPTION=VALUE", help="An option, or the name, of one stage.")
+        list[str] | None,
+        typer.Option("--set", metavar="STAGE.OPTION=VALUE", help="An option, or the name, of one stage."),
     ] = None,
     preset: PresetOption = None,
     manifest: ManifestOption = MANIFEST,
@@ -179,7 +180,9 @@ def _configure_stages(
         if not owners:
             raise InputError(f"{flag(name)} is not an option of {' or '.join(values)}.")
         if len(owners) > 1 and name in OWN_TO_ONE_STAGE:
-            raise InputError(f"{flag(name)} could be for {' or '.join(owners)}. Write --set {owners[0]}.{name}={value}.")
+            raise InputError(
+                f"{flag(name)} could be for {' or '.join(owners)}. Write --set {owners[0]}.{name}={value}."
+            )
         for stage in owners:
             values[stage][name] = value
     for target, value in assigned.items():

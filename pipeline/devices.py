@@ -50,7 +50,7 @@ def inference_lanes(device: torch.device) -> Iterator[ThreadPoolExecutor]:
     On a CPU, cores that take one clip each never wait for one another, or for a core that is busy decoding.
     Splitting every operation over all cores does.
     """
-    _keep_freed_memory()
+    keep_freed_memory()
     lanes, threads, tf32 = lane_count(device), torch.get_num_threads(), torch.backends.cudnn.allow_tf32
     pool = ThreadPoolExecutor(lanes, initializer=_start_lane, initargs=(usable_cores() // lanes,))
     torch.backends.cudnn.allow_tf32 = False  # `exact` means float32 on a GPU too
@@ -68,7 +68,7 @@ def _start_lane(threads: int) -> None:
     torch.set_grad_enabled(False)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel at once, and each layer would then fault its pages in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

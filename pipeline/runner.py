@@ -23,7 +23,12 @@ MAX_DEFAULT_WORKERS = 8
 
 
 def run_jobs(
-    jobs: list[Job], cache: Cache, outcome: Outcome, device_name: str | None, batch_size: int | None, workers: int | None
+    jobs: list[Job],
+    cache: Cache,
+    outcome: Outcome,
+    device_name: str | None,
+    batch_size: int | None,
+    workers: int | None,
 ) -> None:
     device = pick_device(device_name)
     stages = list(dict.fromkeys(stage for job in jobs for stage in job.stages))
@@ -41,7 +46,9 @@ def run_jobs(
         try:
             runner.consume(feeder)
         except torch.OutOfMemoryError:
-            raise InputError(f"{device} ran out of memory. Finished videos are kept; use a smaller --batch-size.") from None
+            raise InputError(
+                f"{device} ran out of memory. Finished videos are kept; use a smaller --batch-size."
+            ) from None
         finally:
             for work in runner.work.values():
                 work.discard()
@@ -178,7 +185,9 @@ class _Runner:
         work = self.work.pop(job, None)
         if work:
             work.discard()
-        unfinished = {stage: len(work.rows[stage].times) - each.rows for stage, each in work.writers.items()} if work else None
+        unfinished = (
+            {stage: len(work.rows[stage].times) - each.rows for stage, each in work.writers.items()} if work else None
+        )
         self.progress.failed(unfinished)
 
 

@@ -24,7 +24,9 @@ CacheOption = Annotated[Path, typer.Option("--cache", envvar="GROUPACT_CACHE", h
 RecordOption = Annotated[
     str | None, typer.Option("--record", metavar="KEY", help="Without the videos: which of the cache's records to use.")
 ]
-DeviceOption = Annotated[str | None, typer.Option("--device", help="cpu, cuda, cuda:N or mps. [default: the best here]")]
+DeviceOption = Annotated[
+    str | None, typer.Option("--device", help="cpu, cuda, cuda:N or mps. [default: the best here]")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -65,7 +65,9 @@ class Boxes(KeyFrameExtractor):
 
     model: str = option(DETR, "A transformers detector: REPO or REPO@REVISION on the Hugging Face hub, or a folder.")
     threshold: float = option(0.5, "Lowest confidence that counts as a person.", least=0, most=1)
-    short_side: int | None = option(None, "Frame size for the detector; larger finds distant people.", least=64, most=2160)
+    short_side: int | None = option(
+        None, "Frame size for the detector; larger finds distant people.", least=64, most=2160
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

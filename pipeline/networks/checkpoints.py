@@ -1,6 +1,7 @@
 """Reading weight files as data."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -16,6 +17,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, network: str) -> "Checkpoint":
+        saved: Any
         try:
             if path.suffix == ".safetensors":
                 saved = safetensors.torch.load_file(path)

@@ -26,7 +26,9 @@ class PersonDetector:
                 )
         except Exception as error:  # a foreign configuration can raise nearly anything
             reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"--model {name} is not an object detector that transformers can load: {reason}") from error
+            raise InputError(
+                f"--model {name} is not an object detector that transformers can load: {reason}"
+            ) from error
         if absent := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
             raise InputError(f"--model {name} lacks weights for {absent[0]} and {len(absent) - 1} other tensors.")
 
@@ -42,7 +44,8 @@ class PersonDetector:
 
         scale = 255 * self.processor.rescale_factor if self.processor.do_rescale else 255
         mean, std = (self.processor.image_mean, self.processor.image_std) if self.processor.do_normalize else (0, 1)
-        self.normalise = Normalise(*(np.broadcast_to(np.divide(each, scale), 3).tolist() for each in (mean, std)), device, dtype)
+        mean, std = (np.broadcast_to(np.divide(each, scale), 3).tolist() for each in (mean, std))
+        self.normalise = Normalise(mean, std, device, dtype)
 
     def detect(self, frames: np.ndarray, threshold: float) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each (height, width, RGB) frame: x1, y1, x2, y2 in 0..1 and confidences, most confident first."""

@@ -92,7 +92,9 @@ class VideoFile:
         with _as_video_error():
             rgb = self._scalers[size].reformat(frame, width, height, "rgb24", interpolation="BILINEAR", threads=1)
         pixels = rgb.to_ndarray().swapaxes(0, 1) if orientation.transpose else rgb.to_ndarray()
-        return np.ascontiguousarray(pixels[:: -1 if orientation.flip_rows else 1, :: -1 if orientation.flip_columns else 1])
+        return np.ascontiguousarray(
+            pixels[:: -1 if orientation.flip_rows else 1, :: -1 if orientation.flip_columns else 1]
+        )
 
 
 @functools.lru_cache(maxsize=16)

@@ -78,7 +78,9 @@ def scan_video(path: Path) -> Scan:
 
 
 def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
-    moving = [stream for stream in container.streams.video if av.stream.Disposition.attached_pic not in stream.disposition]
+    moving = [
+        stream for stream in container.streams.video if av.stream.Disposition.attached_pic not in stream.disposition
+    ]
     if not moving:
         raise VideoError("it has no video stream")
     best = container.streams.best("video")

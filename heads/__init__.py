@@ -1,0 +1,1 @@
+"""`heads`: small models trained on cached features, and their honest evaluation."""

@@ -1,0 +1,143 @@
+"""The `heads` command. Heavy imports wait until a command needs them."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from data_manifests.options import parse_assignments
+from pipeline.terminal import (
+    CACHE,
+    MANIFEST,
+    CacheOption,
+    DeviceOption,
+    JsonOption,
+    ManifestOption,
+    RecordOption,
+    new_app,
+    open_view,
+    print_table,
+    reporting,
+)
+
+if TYPE_CHECKING:
+    from heads.experiment import Run
+
+log = logging.getLogger("groupact")
+app = new_app("Train small models on cached features, and report honestly how good they are.")
+
+ExtractOption = Annotated[bool, typer.Option("--extract", help="Extract missing features first.")]
+
+
+@app.command()
+@reporting
+def train(
+    head: Annotated[str, typer.Argument(help="goat, usdl or ridge.")],
+    backbone: Annotated[str, typer.Option(help="NAME or NAME@KEY of the clip features, such as i3d or swin.")],
+    actors: Annotated[str, typer.Option(help="NAME or NAME@KEY of the actor features, for goat.")] = "actors",
+    out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/HEAD-BACKBONE-N]")] = None,
+    preset: Annotated[str | None, typer.Option(help="A paper's sizes and recipe: logo.")] = None,
+    extract: ExtractOption = False,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Never changes the split.")] = 0,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the training videos.")] = None,
+    lr: Annotated[float | None, typer.Option(help="Learning rate.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Videos in a step.")] = None,
+    regressor: Annotated[str | None, typer.Option(help="For goat: usdl.")] = None,
+    guide: Annotated[str | None, typer.Option(help="For goat: group.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="OPTION=VALUE", help="Any option of the head.")
+    ] = None,
+    as_json: JsonOption = False,
+    device: DeviceOption = None,
+    manifest: ManifestOption = MANIFEST,
+    cache: CacheOption = CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Train a head, and score it beside a linear baseline."""
+    flags = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "regressor": regressor, "guide": guide}
+    options = {name: value for name, value in flags.items() if value is not None} | parse_assignments(assignments or [])
+    view = open_view(manifest, cache, record)
+    from heads import experiment
+
+    run = experiment.train(
+        view,
+        head,
+        backbone,
+        actors=actors,
+        out=out,
+        preset=preset,
+        options=options,
+        seed=seed,
+        device=device,
+        extract=_consent(extract),
+    )
+    if as_json:
+        print(json.dumps(run.metrics, indent=2))
+        log.info(f"Saved the run in {run.path}")
+    else:
+        _print_run(run)
+
+
+@app.command("eval")
+@reporting
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    manifest: Annotated[Path | None, typer.Option(help="The videos to score. [default: the run's own]")] = None,
+    cache: Annotated[Path | None, typer.Option(envvar="GROUPACT_CACHE", help="[default: the run's own]")] = None,
+    record: RecordOption = None,
+    extract: ExtractOption = False,
+    device: DeviceOption = None,
+) -> None:
+    """Print a run's metrics on a manifest's val and test videos, as JSON. The run is not changed."""
+    from heads import experiment
+    from heads.runs import RunFolder
+
+    saved = RunFolder(run).settings()
+    own_manifest, own_cache = Path(saved["manifest"]), Path(saved["cache"])
+    manifest = manifest or (own_manifest if own_manifest.exists() else MANIFEST)
+    cache = cache or (own_cache if own_cache.exists() else CACHE)
+    log.info(f"Evaluating {run} on {manifest}, with the cache {cache}")
+    metrics = experiment.evaluate(run, open_view(manifest, cache, record), device=device, extract=_consent(extract))
+    print(json.dumps(metrics, indent=2))
+
+
+@app.command()
+@reporting
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the demo's videos, cache and runs.")] = Path(
+        "groupact-demo"
+    ),
+    device: DeviceOption = None,
+) -> None:
+    """Draw small scored group videos, extract their features and train GOAT on them."""
+    from heads.demo import next_steps, run_demo
+
+    run = run_demo(out, device)
+    _print_run(run)
+    print(f"\n{next_steps(out, run)}")
+
+
+def _consent(given: bool) -> Callable[[str], bool]:
+    def ask(missing: str) -> bool:
+        at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
+        return given or (at_terminal and typer.confirm(f"{missing}\nExtract them now?", err=True))
+
+    return ask
+
+
+def _print_run(run: "Run") -> None:
+    from heads.models import HEADS
+
+    task, history = HEADS[run.head].task, run.history
+    print_table(task.table(run.head, run.metrics))
+    print("\n".join(["", *task.verdict(run.head, run.metrics)]))
+    if history.val_errors and history.losses:
+        untrained = " Training did not improve on the starting point." if history.chosen_epoch == 0 else ""
+        print(f"Epoch {history.chosen_epoch} of {len(history.losses)} was chosen on val.{untrained}")
+    elif history.losses:
+        print("There is no val split, so the last epoch was kept.")
+    print(f"Saved the run in {run.path}")

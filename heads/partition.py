@@ -1,0 +1,105 @@
+"""Which rows train, which choose the epoch and which test, and the checks that keep them apart."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from cache.recipe import Source
+from cache.store import FeatureSet
+from data_manifests import InputError, Manifest, Row
+from data_manifests.errors import bullet_list, count
+from data_manifests.manifest import SPLITS
+from data_manifests.splits import make_split
+
+log = logging.getLogger("groupact")
+
+
+def usable_rows(manifest: Manifest, column: str) -> list[Row]:
+    """The rows that have a target and, if the manifest assigns splits, a split."""
+    rows = [row for row in manifest.rows if getattr(row, column) is not None]
+    if not rows:
+        raise InputError(
+            f"{manifest.path} has no {column}s. Add a column named `{column}`, and fill it in for each video to use."
+        )
+    if len(rows) < len(manifest.rows):
+        log.info(f"Leaving out {count(len(manifest.rows) - len(rows), 'row')} without a {column}.")
+    assigned = [row for row in rows if row.split]
+    if 0 < len(assigned) < len(rows):
+        log.warning(f"Leaving out {count(len(rows) - len(assigned), 'row')} with an empty `split`.")
+    return assigned or rows
+
+
+def with_splits(rows: list[Row], sources: Mapping[str, Source]) -> list[Row]:
+    """The rows with the manifest's splits, or else with a split made here. Either way, checked for leaks."""
+    if not rows[0].split:
+        made = make_split(rows, [sources[row.id].digest for row in rows])
+        rows = [replace(row, split=made[row.id]) for row in rows]
+        log.info(f"The manifest has no splits, so this run makes and saves its own: {describe_splits(rows)}.")
+        for split in ("val", "test"):
+            ids = [row.id for row in rows if row.split == split]
+            log.info(f"  {split}: {', '.join(ids[:12]) or 'none'}{', ...' if len(ids) > 12 else ''}")
+    _refuse_shared_content(rows, sources)
+    _warn_of_shared_groups(rows)
+    return rows
+
+
+def describe_splits(rows: Iterable[Row]) -> str:
+    sizes = Counter(row.split for row in rows)
+    return ", ".join(f"{sizes[split]} {split}" for split in SPLITS if sizes[split])
+
+
+def refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
+    by_digest = defaultdict(list)
+    for source in seen:
+        by_digest[source.digest].append(source)
+    leaks = [
+        f"row {row.number}: {row.id} ({row.split})"
+        for row in rows
+        if any(map(sources[row.id].overlaps, by_digest[sources[row.id].digest]))
+    ]
+    if leaks:
+        raise InputError(
+            f"{problem}, so they cannot measure it. Remove these rows, or move them:\n{bullet_list(leaks)}"
+        )
+
+
+def check_origins(features: Iterable[FeatureSet], rows: list[Row], sources: Mapping[str, Source]) -> None:
+    held_out = [row for row in rows if row.split != "train"]
+    for each in features:
+        lineage = each.recipe.lineage()
+        seen = [source for recipe in lineage for source in recipe.trained_on]
+        refuse_seen(held_out, sources, seen, f"The model behind {each.handle} was trained on held-out videos")
+        if any(recipe.origin == "unknown" for recipe in lineage):
+            log.warning(
+                f"{each.handle} is of unknown origin. If it was tuned on these videos, the results are too good."
+            )
+
+
+def _refuse_shared_content(rows: list[Row], sources: Mapping[str, Source]) -> None:
+    by_digest: dict[str, list[Row]] = defaultdict(list)
+    leaks = []
+    for row in rows:
+        source = sources[row.id]
+        leaks += [
+            f"row {other.number} ({other.id}, {other.split}) and row {row.number} ({row.id}, {row.split})"
+            for other in by_digest[source.digest]
+            if other.split != row.split and source.overlaps(sources[other.id])
+        ]
+        by_digest[source.digest].append(row)
+    if leaks:
+        raise InputError(
+            "The same or overlapping footage is in two splits, which would flatter the results. "
+            f"Put each pair in one split, or remove one of its rows:\n{bullet_list(leaks)}"
+        )
+
+
+def _warn_of_shared_groups(rows: list[Row]) -> None:
+    splits_of = defaultdict(set)
+    for row in rows:
+        splits_of[row.group].add(row.split)
+    if shared := [group for group, splits in splits_of.items() if group and len(splits) > 1]:
+        log.warning(
+            f"The manifest puts {count(len(shared), 'group')} in more than one split ({', '.join(shared[:5])}), "
+            "so the results may be better than on a new group."
+        )

@@ -1,0 +1,114 @@
+"""The one training loop. It is never shown the test split."""
+
+import copy
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cache.files import atomic_path
+from data_manifests import InputError
+from heads.examples import Example, batches
+from heads.models.base import Head, Training
+from pipeline.devices import keep_freed_memory, pick_dtype
+
+log = logging.getLogger("groupact")
+CHECKPOINT_EVERY_SECONDS = 15
+PREDICTION_BATCH = 8
+
+
+@dataclass
+class History:
+    losses: list[float] = field(default_factory=list)  # of epochs 1, 2, ...
+    val_errors: list[float] = field(default_factory=list)  # of epochs 0 (untrained), 1, ...
+    chosen_epoch: int = 0
+
+
+def fit(
+    head: Head,
+    train: Sequence[Example],
+    val: Sequence[Example],
+    settings: Training,
+    seed: int,
+    device: torch.device,
+    checkpoint: Path | None = None,
+) -> History:
+    """Train a prepared head, and leave it at its best epoch on `val`, or without `val` at its last."""
+    head.to(device)
+    if not list(head.parameters()):
+        return History()
+    keep_freed_memory()
+    optimiser_type = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+    optimiser = optimiser_type(head.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True)
+    history, best = History(), copy.deepcopy(head.state_dict())
+    if checkpoint and checkpoint.exists():
+        saved = torch.load(checkpoint, map_location=device, weights_only=True)
+        head.load_state_dict(saved["head"])
+        optimiser.load_state_dict(saved["optimiser"])
+        history, best = History(**saved["history"]), saved["best"]
+        log.info(f"Resuming after epoch {len(history.losses)}")
+    elif val:
+        history.val_errors.append(head.task.error(val, predict(head, val, device)))
+
+    started = saved_at = time.monotonic()
+    first = len(history.losses) + 1
+    for epoch in range(first, settings.epochs + 1):
+        torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
+        history.losses.append(_train_epoch(head, train, settings, optimiser, epoch, device))
+        if val:
+            history.val_errors.append(head.task.error(val, predict(head, val, device)))
+        if not val:
+            history.chosen_epoch = epoch
+        elif history.val_errors[epoch] < history.val_errors[history.chosen_epoch]:
+            history.chosen_epoch, best = epoch, copy.deepcopy(head.state_dict())
+        if time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS and epoch < settings.epochs:
+            if checkpoint:
+                state = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "best": best}
+                with atomic_path(checkpoint) as temporary:
+                    torch.save({**state, "history": vars(history)}, temporary)
+            saved_at = time.monotonic()
+            left = (saved_at - started) / (epoch - first + 1) * (settings.epochs - epoch)
+            on_val = f", val error {history.val_errors[-1]:.4g}" if val else ""
+            log.info(
+                f"epoch {epoch} of {settings.epochs}: loss {history.losses[-1]:.4g}{on_val}; {left / 60:.1f} min left"
+            )
+    if val:
+        head.load_state_dict(best)
+    return history
+
+
+def predict(head: Head, examples: Sequence[Example], device: torch.device) -> np.ndarray:
+    head.eval()
+    with torch.no_grad():
+        predictions = torch.cat([head.predict(batch) for batch in batches(examples, PREDICTION_BATCH, device)])
+    if not predictions.isfinite().all():
+        raise InputError("The head's predictions are not finite. Train with a lower --lr.")
+    return predictions.cpu().double().numpy()
+
+
+def _train_epoch(
+    head: Head,
+    train: Sequence[Example],
+    settings: Training,
+    optimiser: torch.optim.Optimizer,
+    epoch: int,
+    device: torch.device,
+) -> float:
+    head.train()
+    in_bfloat16 = pick_dtype(device, settings.precision) == torch.bfloat16
+    total = torch.zeros((), device=device)
+    for batch in batches(train, settings.batch_size, device, torch.randperm(len(train)).tolist()):
+        with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
+            loss = head.loss(batch, (epoch - 1) / settings.epochs)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        total += loss.detach() * len(batch["index"])
+    if not math.isfinite(mean_loss := float(total) / len(train)):
+        raise InputError(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
+    return mean_loss

@@ -1,0 +1,25 @@
+import json
+from pathlib import Path
+
+from tests.support import refuse, succeed
+
+
+def test_the_demo_beats_the_mean_score_and_its_next_steps_work(hub_models, monkeypatch):
+    result = succeed("heads demo")
+    test = json.loads(Path("groupact-demo/runs/goat-swin-1/metrics.json").read_text())["test"]
+    assert test["spearman"] > 0.7
+    assert test["r_l2"] < test["r_l2_of_mean_score"] / 2
+    assert "facebook/detr-resnet-50" in result.stderr
+
+    monkeypatch.chdir("groupact-demo")
+    monkeypatch.setattr("av.open", None)  # a second experiment decodes nothing
+    steps = [line.partition("#")[0] for line in result.stdout.splitlines() if line.startswith(("  pipe", "  heads"))]
+    assert len(steps) == 3
+    for step in steps:
+        succeed(step)
+
+
+def test_the_demo_leaves_a_folder_of_the_user_alone():
+    Path("manifest.csv").write_text("mine")
+    refuse("heads demo --out .", "did not make")
+    assert Path("manifest.csv").read_text() == "mine"

@@ -1,0 +1,150 @@
+"""The extractors through the command line, on real pictures."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from benchmarks.detection import annotated_players, found_players
+from pipeline.extractors import Boxes
+from tests.support import cosines, refuse, succeed, view_of, write_manifest
+
+
+def entry(name, id):
+    view = view_of()
+    return view.read(view.find(name), id)
+
+
+def frame_folder(name, frames):
+    Path(name).mkdir()
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(f"{name}/{number}.png", compress_level=1)
+    write_manifest("manifest.csv", "video", name)
+
+
+@pytest.fixture
+def two_people(shared):
+    shutil.copy(shared / "data" / "ut_interaction" / "set1" / "10_2_1.avi", "hug.avi")
+    write_manifest("manifest.csv", "video", "hug.avi")
+
+
+def test_i3d_from_frames_to_the_cache_matches_the_reference(shared, i3d_weights, device):
+    reference = np.load(shared / "reference" / "i3d.npz")
+    frame_folder("clip", reference["frames"])
+    for precision, least in [("exact", 0.999999), ("fast", 0.999)]:
+        succeed(
+            f"pipe extract-i3d --weights {i3d_weights} --precision {precision} --name {precision} --device {device}"
+        )
+        arrays = entry(precision, "clip")
+        assert (arrays["features"].dtype, arrays["times"].tolist()) == (np.float16, [[0, 0.64]])
+        assert cosines(arrays["features"][0], reference["features"]) >= least
+
+
+def test_fast_stays_close_to_exact_on_real_video(two_people, hub_models, i3d_weights, device):
+    stages = f"i3d swin actors --clips 2 --set i3d.weights={i3d_weights} --set swin.weights=imagenet --model swin-t"
+    succeed(f"pipe extract-boxes --clips 2 --precision exact --device {device}")
+    for precision in ("exact", "fast"):
+        names = " ".join(f"--set {stage}.name={stage}-{precision}" for stage in ("i3d", "swin", "actors"))
+        succeed(f"pipe extract {stages} --precision {precision} {names} --device {device}")
+    for stage, shape in [("i3d", (2, 1024)), ("swin", (2, 768)), ("actors", (2, 8, 1056))]:
+        exact, fast = entry(f"{stage}-exact", "hug"), entry(f"{stage}-fast", "hug")
+        rows = exact.get("valid", slice(None))
+        assert exact["features"].shape == shape
+        assert cosines(exact["features"][rows], fast["features"][rows]).min() >= 0.999
+    clips, keys = entry("i3d-fast", "hug")["times"], entry("actors-fast", "hug")["times"]
+    np.testing.assert_allclose(keys.mean(axis=1), clips.mean(axis=1), atol=0.05)
+
+
+def test_dis_is_accurate_on_rubber_whale(shared):
+    folder = shared / "data" / "flow" / "RubberWhale"
+    write_manifest("manifest.csv", "video,id", f"{folder},whale")
+    truth = np.fromfile(folder / "flow10.flo", np.float32, offset=12).reshape(388, 584, 2).transpose(2, 0, 1)
+    succeed("pipe extract-flow --model dis --frames all --size 388x584 --vectors")
+    arrays, known = entry("flow", "whale"), (np.abs(truth) < 1e9).all(axis=0)
+    assert np.linalg.norm((arrays["vectors"][0] - truth)[:, known], axis=0).mean() < 0.3
+
+
+def test_flow_of_a_known_shift_is_in_pixels_and_points_forward_to_the_last_frame(shared):
+    picture = np.asarray(Image.open(shared / "data" / "flow" / "Venus" / "frame10.png").convert("RGB"))
+    frame_folder("shift", [picture[50 + 2 * step :, 50 - 4 * step :][:200, :300] for step in range(3)])
+    succeed("pipe extract-flow --model dis --frames all --size 100x150 --vectors")
+    arrays = entry("flow", "shift")
+    np.testing.assert_allclose(np.median(arrays["vectors"], axis=(2, 3)), [[2, -1]] * 3, atol=0.1)
+    np.testing.assert_allclose(np.median(arrays["magnitude"], axis=(1, 2)), np.sqrt(5), atol=0.1)
+
+
+def test_flownet2_from_frames_to_the_cache_matches_the_reference(shared, flownet2_weights, device):
+    reference = np.load(shared / "reference" / "flownet2.npz")
+    frame_folder("pair", reference["frames"])
+    succeed(f"pipe extract-flow --weights {flownet2_weights} --frames all --size 128x192 --vectors --device {device}")
+    arrays = entry("flow", "pair")
+    assert cosines(arrays["vectors"][0].ravel(), reference["flow"].ravel()) >= 0.999
+    expected = np.linalg.norm(reference["flow"], axis=0).reshape(32, 4, 48, 4).mean(axis=(1, 3))
+    assert cosines(arrays["magnitude"][0].ravel(), expected.ravel()) >= 0.999
+
+
+def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, device):
+    recalled = found_players(annotated_players(shared / "data" / "volleyball"), Boxes(), str(device))
+    assert len(recalled) > 50
+    assert np.mean(recalled) > 0.85
+
+
+def test_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_people, hub_models):
+    assert "2.0 people per key frame" in succeed("pipe extract-actors --clips 1").stdout
+    actors, boxes = entry("actors", "hug"), entry("boxes", "hug")
+    assert actors["valid"].tolist() == [[True] * 2 + [False] * 6]
+    assert actors["features"][0, :2].any(axis=-1).all()
+    assert not actors["features"][0, 2:].any()
+    np.testing.assert_array_equal(actors["boxes"][0, :2], boxes["boxes"][0, :2])
+
+    output = succeed("pipe extract-actors --clips 1 --region 0.5,0,1,1 --max-actors 3 --name right").stdout
+    assert "0 computed, 1 already" in output.splitlines()[0]
+    right = entry("right", "hug")
+    assert right["valid"].tolist() == [[True, False, False]]
+    assert right["boxes"][0, 0, ::2].mean() > 0.5
+
+
+def test_actors_read_the_boxes_that_the_user_made_and_never_guess(two_people, hub_models):
+    succeed("pipe extract-boxes --clips 2 --short-side 200")
+    succeed("pipe extract-actors")
+    assert len(entry("actors", "hug")["times"]) == 2
+    succeed("pipe extract-boxes --clips 1 --short-side 200")
+    refuse("pipe extract-actors", "could mean 2 sets", "clips=1", "clips=2")
+    assert "1 computed" in succeed("pipe extract-actors --clips 1").stdout.splitlines()[1]
+
+
+def save_tiny_detector(folder, labels):
+    """A YOLOS whose every query is sure of its second class."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.YolosConfig(
+        **sizes, image_size=[64, 64], num_detection_tokens=3, id2label=dict(enumerate(labels))
+    )
+    model = transformers.YolosForObjectDetection(config)
+    model.class_labels_classifier.layers[-1].bias.data = torch.tensor([0.0, 9.0, 0.0])
+    model.save_pretrained(folder)
+    transformers.YolosImageProcessor(size={"height": 64, "width": 64}).save_pretrained(folder)
+
+
+def test_any_detector_works_and_its_person_class_is_found_by_name(two_people):
+    for labels, people in [(["ball", "Person"], 3), (["person", "ball"], 0)]:
+        save_tiny_detector("detector", labels)
+        assert f"{people}.0 people" in succeed("pipe extract-boxes --model detector --clips 2").stdout
+    save_tiny_detector("detector", ["net", "ball"])
+    refuse("pipe extract-boxes --model detector", "no class named", "net, ball")
+
+    config = json.loads(Path("detector/config.json").read_text())
+    Path("detector/config.json").write_text(json.dumps({**config, "num_hidden_layers": 2}))
+    refuse("pipe extract-boxes --model detector", "lacks weights")
+
+
+def test_boxes_are_not_extended_with_a_detector_that_has_changed(two_people, shared, hub_models):
+    save_tiny_detector("detector", ["ball", "person"])
+    succeed("pipe extract-boxes --model detector --clips 1")
+    save_tiny_detector("detector", ["person", "ball"])
+    write_manifest("manifest.csv", "video,start", "hug.avi,", "hug.avi,1")
+    refuse("pipe extract-actors", "has changed since it was made: weights")

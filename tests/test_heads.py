@@ -1,0 +1,178 @@
+"""The heads' networks and the score metrics against plain forms of their formulas."""
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+import torch.nn.functional as F
+from sklearn.linear_model import Ridge as PlainRidge
+
+from cache.recipe import Recipe
+from cache.store import FeatureSet
+from heads.examples import Example, batches, join_by_time
+from heads.models.base import Training
+from heads.models.goat import Goat, GoatSettings, RelationGraph, TemporalFusion
+from heads.models.ridge import PENALTIES_PER_FEATURE, Ridge
+from heads.models.usdl import Usdl, UsdlSettings
+from heads.tasks.score import ScoreTask
+
+WIDTHS = {"mean": 12, "clips": 12, "actors.features": 6}
+CPU = torch.device("cpu")
+
+
+def timed(centres, **arrays):
+    return {**arrays, "times": np.add.outer(np.asarray(centres, float), [-0.1, 0.1])}
+
+
+def random_examples(lengths, seed=0):
+    rng, examples = np.random.default_rng(seed), []
+    for length in lengths:
+        keys = length // 2 + 1
+        actors = {
+            "features": rng.normal(size=(keys, 4, 6)),
+            "boxes": rng.random((keys, 4, 4)),
+            "valid": rng.random((keys, 4)) < 0.6,
+        }
+        clips = rng.normal(size=(length, 12)).astype(np.float32)
+        inputs = join_by_time(
+            {"backbone": timed(range(length), features=clips), "actors": timed(np.arange(keys) * 2, **actors)}, None
+        )
+        examples.append(Example("", "train", None, 50 + 20 * float(clips[:, 0].mean()), inputs))
+    return examples
+
+
+def parameters(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def test_inputs_are_joined_by_time_and_long_videos_averaged_down():
+    clips = timed(range(6), features=np.arange(6, dtype=np.float16)[:, None])
+    actors = timed([-9, 0.2, 4.1, 4.6], features=np.array([90, 10, 41, 46]))
+    inputs = join_by_time({"backbone": clips, "actors": actors}, None)
+    assert inputs["actors.features"][inputs["actors.row"]].tolist() == [10, 10, 10, 41, 41, 46]
+    inputs = join_by_time({"backbone": clips, "actors": actors}, max_rows=2)
+    assert (inputs["clips"].ravel().tolist(), inputs["mean"].tolist()) == ([1, 4], [2.5])
+    assert inputs["actors.features"][inputs["actors.row"]].tolist() == [10, 41]
+
+
+def test_the_logo_preset_has_the_sizes_of_the_paper():
+    values = Goat.preset("logo", {"backbone": FeatureSet("i3d", Recipe("i3d", 1, {}))}).values
+    with torch.device("meta"):
+        goat = Goat(GoatSettings(**values, norm="clips"), {"clips": 1024, "actors.features": 1056})
+        swin = Usdl(UsdlSettings(width=1024, linear_start=False), {"clips": 1536})
+    counts = [parameters(part) for part in (goat.graph, goat.fusion, goat.regressor, goat.adapter, swin.adapter)]
+    assert counts == [25_206_784, 14_690_528, 308_325, 0, 1_573_888]
+
+
+@torch.no_grad()
+def test_the_relation_graph_equals_one_graph_at_a_time_over_the_people_present():
+    torch.manual_seed(0)
+    graph = RelationGraph(GoatSettings(width=8, graphs=3, relation_width=4, reach=0.4))
+    for parameter in graph.parameters():
+        parameter.normal_()
+    actors, centres, valid = torch.randn(5, 6, 8), torch.rand(5, 6, 2), torch.rand(5, 6) < 0.7
+    valid[0] = False
+    found = graph(actors[valid], centres, valid)
+    assert not found[0].any()
+    for frame in range(1, 5):
+        x, places = actors[frame, valid[frame]], centres[frame, valid[frame]]
+        total = x.clone()
+        for g in range(3):
+            scores = graph.theta(x).chunk(3, 1)[g] @ graph.phi(x).chunk(3, 1)[g].T / 2
+            scores[torch.cdist(places, places) > 0.4] = -torch.inf
+            mixed = scores.softmax(1) @ x @ graph.transform.weight.chunk(3)[g].T
+            total += F.layer_norm(mixed, (8,), graph.norm_weight[g], graph.norm_bias[g]).relu()
+        torch.testing.assert_close(found[frame], total.mean(0), atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_temporal_fusion_equals_one_head_at_a_time():
+    torch.manual_seed(0)
+    fusion = TemporalFusion(GoatSettings(width=8, heads=2, layers=3))
+    clips, guide = torch.randn(2, 7, 8)
+    q, k, v = fusion.query(guide), fusion.key(guide), clips
+    for layer in fusion.layers:
+        q, k = layer.query(q), layer.key(k)
+        parts = zip(q.chunk(2, 1), k.chunk(2, 1), v.chunk(2, 1), strict=True)
+        v = layer.out(layer.norm(v + torch.cat([(a @ b.T / 2).softmax(1) @ c for a, b, c in parts], dim=1)))
+    torch.testing.assert_close(fusion(clips[None], guide[None], torch.ones(1, 7, dtype=torch.bool))[0], v)
+
+
+@torch.no_grad()
+def test_a_prediction_depends_on_the_actors_but_not_on_padding_or_empty_slots():
+    torch.manual_seed(0)
+    examples, goat = random_examples([3, 9, 1, 6]), Goat(GoatSettings(linear_start=False), WIDTHS).eval()
+    goat.prepare(examples)
+    goat.regressor[-1].weight *= 30
+    batch = next(batches(examples, 4, CPU))
+    together = goat.predict(batch)
+    torch.testing.assert_close(together, torch.cat([goat.predict(one) for one in batches(examples, 1, CPU)]))
+    batch["actors.features"][~batch["actors.valid"]] = 99
+    torch.testing.assert_close(goat.predict(batch), together)
+    batch["actors.features"] *= -1
+    assert (goat.predict(batch) - together).abs().max() > 0.01
+
+
+@torch.no_grad()
+def test_the_usdl_loss_is_the_mean_kl_divergence_from_a_gaussian():
+    head = Usdl(UsdlSettings(linear_start=False, scale_scores=False), WIDTHS).eval()
+    batch = next(batches(random_examples([4, 4]), 2, CPU))
+    target = scipy.stats.norm.pdf(np.arange(101), batch["target"].numpy()[:, None], 5)
+    expected = scipy.stats.entropy(target, head._logits(batch).softmax(-1), axis=1).mean() / 101
+    assert float(head.loss(batch, 0)) == pytest.approx(expected, rel=1e-4)
+
+
+@torch.no_grad()
+def test_untrained_goat_predicts_what_ridge_does():
+    train, others = random_examples([5] * 20), next(batches(random_examples([2, 8], seed=1), 2, CPU))
+    goat, ridge = Goat(GoatSettings(), WIDTHS).eval(), Ridge(Training(), WIDTHS)
+    for head in (goat, ridge):
+        head.prepare(train)
+    torch.testing.assert_close(goat.predict(others), ridge.predict(others))
+
+
+def test_left_out_predictions_are_those_of_refitting_without_the_video():
+    train, ridge = random_examples([5] * 15), Ridge(Training(), WIDTHS)
+    left_out = ridge.fit(train)
+    x = ridge.standardise(torch.from_numpy(np.stack([each.inputs["mean"] for each in train]))).double().numpy()
+    y = np.array([each.target for each in train])
+    refitted = [
+        [PlainRidge(12 * penalty).fit(np.delete(x, n, 0), np.delete(y, n)).predict(x[[n]])[0] for n in range(15)]
+        for penalty in PENALTIES_PER_FEATURE
+    ]
+    np.testing.assert_allclose(left_out, min(refitted, key=lambda each: np.square(each - y).sum()), atol=1e-3)
+
+
+def scored(truth, categories=None):
+    return [
+        Example("", "test", category, score, {})
+        for score, category in zip(truth, categories or [None] * len(truth), strict=True)
+    ]
+
+
+def test_score_metrics_follow_their_definitions():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(60, 80, 50).astype(float)
+    guess = (truth + rng.normal(0, 5, 50)).round()
+    metrics = ScoreTask().metrics(scored(truth), guess)
+    assert metrics["spearman"] == pytest.approx(scipy.stats.spearmanr(truth, guess).statistic)
+    assert metrics["r_l2"] == pytest.approx(100 * np.mean(((guess - truth) / np.ptp(truth)) ** 2))
+    reference = scipy.stats.bootstrap(
+        (truth, guess),
+        lambda a, b: scipy.stats.spearmanr(a, b).statistic,
+        n_resamples=2000,
+        paired=True,
+        method="percentile",
+        rng=1,
+    )
+    assert metrics["spearman_ci"] == pytest.approx(list(reference.confidence_interval), abs=0.03)
+    assert metrics["r_l2_ci"][0] < metrics["r_l2"] < metrics["r_l2_ci"][1]
+    assert ScoreTask().metrics(scored(truth), np.ones(50))["spearman"] is None
+
+
+def test_telling_categories_apart_does_not_pass_for_judging_them():
+    truth, guess = [1, 2, 3, 4, 91, 92, 93, 94], np.array([2.0, 1, 4, 3, 93, 94, 91, 92])
+    metrics = ScoreTask().metrics(scored(truth, ["tech"] * 4 + ["free"] * 4), guess)
+    assert metrics["spearman"] > 0.7
+    assert metrics["spearman_by_category"] == {"free": -0.6, "tech": 0.6}
+    assert metrics["spearman_fisher_mean"] == 0

@@ -1,0 +1,265 @@
+"""`heads train` and `heads eval`, on features written straight into the cache."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from cache.recipe import Recipe
+from cache.store import FeatureSet
+from heads import trainer
+from tests.support import refuse, succeed, view_of, write_manifest, write_numbered
+
+VIDEOS = 50
+SPLITS = ["train"] * 30 + ["val"] * 8 + ["test"] * 12
+SCORES = np.random.default_rng(0).uniform(5, 9, VIDEOS).round(2)
+GOAT = "heads train goat --backbone clips --epochs 3"
+
+
+def manifest(scores=SCORES, splits=SPLITS, path="manifest.csv", only=range(VIDEOS)):
+    write_manifest(path, "video,score,split", *(f"{n}.mp4,{scores[n]},{splits[n]}" for n in only))
+
+
+def store(name, arrays_of, recipe=None):
+    view, features = view_of(), FeatureSet(name, recipe or Recipe(name, 1, {}), f"pipe extract-{name}")
+    view.cache.register(features)
+    view.sources.leave_record(view.cache)
+    for number, row in enumerate(view.manifest.rows):
+        arrays = arrays_of(number, np.random.default_rng(number))
+        rows = len(arrays["features"])
+        writer = view.cache.writer(features.recipe, view.sources.known[row.id])
+        writer.append({**arrays, "times": np.stack([np.arange(rows), np.arange(rows) + 1], axis=1) / rows})
+        writer.commit()
+    return features
+
+
+def clips(number, rng):
+    return {"features": (rng.normal(size=(4 + number % 5, 24)) + 0.4 * SCORES[number]).astype(np.float16)}
+
+
+def actors(number, rng):
+    features = rng.normal(size=(3, 4, 10)).astype(np.float16)
+    return {
+        "features": features,
+        "boxes": rng.random((3, 4, 4), np.float32),
+        "valid": rng.random((3, 4)) < number / VIDEOS,
+    }
+
+
+@pytest.fixture(autouse=True)
+def cached(in_empty_folder):
+    for number in range(VIDEOS):
+        Path(f"{number}.mp4").write_text(f"never decoded {number}")
+    manifest()
+    store("clips", clips)
+    store("actors", actors)
+
+
+def saved(run, name):
+    return json.loads(Path(run, f"{name}.json").read_text())
+
+
+def predictions(run):
+    with Path(run, "predictions.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def weights(run):
+    return Path(run, "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("head", ["ridge", "usdl", "goat"])
+def test_each_head_learns_and_its_run_folder_adds_up(head, device):
+    output = succeed(f"heads train {head} --backbone clips --device {device}").stdout
+    run = Path(f"runs/{head}-clips-1")
+    metrics, rows = saved(run, "metrics"), [row for row in predictions(run) if row["split"] == "test"]
+    assert set(metrics) == {"test", "val", "baseline"}
+    assert metrics["test"]["spearman"] > 0.8
+    truth, guess = ([float(row[column]) for row in rows] for column in ("truth", "prediction"))
+    assert metrics["test"]["spearman"] == pytest.approx(scipy.stats.spearmanr(truth, guess).statistic)
+    assert f"{metrics['baseline']['spearman']:.3f} [" in output
+
+    before = {path: path.read_bytes() for path in run.iterdir()}
+    assert json.loads(succeed(f"heads eval {run} --device {device}").stdout) == metrics
+    assert {path: path.read_bytes() for path in run.iterdir()} == before
+
+
+def test_goat_learns_what_a_linear_model_cannot():
+    """The score is in the clips' spread, which their mean hides."""
+
+    def spread(number, rng):
+        signs = np.resize([1, -1], (8, 1))
+        return {"features": (signs * (SCORES[number] - 4) + rng.normal(0, 0.1, (8, 24))).astype(np.float16)}
+
+    store("spread", spread)
+    assert "goat beats the linear baseline" in succeed("heads train goat --backbone spread --out run").stdout
+    assert saved("run", "metrics")["test"]["spearman"] > 0.8
+
+
+def test_it_says_so_when_the_head_does_not_beat_the_baseline():
+    assert "goat does not beat the linear baseline" in succeed("heads train goat --backbone clips --epochs 0").stdout
+
+
+def test_test_videos_and_their_scores_never_shape_the_model():
+    succeed(f"{GOAT} --out first")
+    manifest(scores=[*SCORES[:38], *(100 - SCORES[38:])], only=range(45))
+    succeed(f"{GOAT} --out second")
+    assert weights("first") == weights("second")
+
+
+def test_the_epoch_is_chosen_on_val_or_is_the_last():
+    succeed("heads train usdl --backbone clips --epochs 12 --lr 0.02 --set linear_start=false --out chosen")
+    history = saved("chosen", "history")
+    errors = [float(row["truth"]) - float(row["prediction"]) for row in predictions("chosen") if row["split"] == "val"]
+    assert history["chosen_epoch"] == np.argmin(history["val_errors"])
+    assert np.sqrt(np.mean(np.square(errors))) == pytest.approx(min(history["val_errors"]), rel=1e-4)
+    manifest(splits=[split.replace("val", "train") for split in SPLITS])
+    assert "last epoch was kept" in succeed(f"{GOAT} --out last").stdout
+    assert (saved("last", "history")["chosen_epoch"], set(saved("last", "metrics"))) == (3, {"test", "baseline"})
+
+
+def test_one_seed_gives_one_result_and_no_seed_changes_a_made_split():
+    manifest(splits=[""] * VIDEOS)
+    assert "33 train, 7 val, 10 test" in succeed(f"{GOAT} --seed 1").stderr
+    for seed in (1, 2):
+        succeed(f"{GOAT} --seed {seed}")
+    first, again, other = (f"runs/goat-clips-{number}" for number in (1, 2, 3))
+    assert weights(first) == weights(again) != weights(other)
+    assert saved(first, "settings")["rows"] == saved(other, "settings")["rows"]
+    assert json.loads(succeed(f"heads eval {first}").stdout) == saved(first, "metrics")
+
+
+def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypatch):
+    succeed(f"{GOAT} --out whole")
+    refuse(f"{GOAT} --out whole", "finished run")
+    train_epoch = trainer._train_epoch
+
+    def dies_in_the_third(head, train, settings, optimiser, epoch, device):
+        if epoch == 3:
+            raise OSError("power cut")
+        return train_epoch(head, train, settings, optimiser, epoch, device)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
+        patch.setattr(trainer, "_train_epoch", dies_in_the_third)
+        refuse(GOAT, "power cut")
+    refuse("heads eval runs/goat-clips-1", "unfinished")
+    assert "Resuming after epoch 2" in succeed(GOAT).stderr
+    assert weights("runs/goat-clips-1") == weights("whole")
+    assert saved("runs/goat-clips-1", "history") == saved("whole", "history")
+    assert not Path("runs/goat-clips-1/checkpoint.pt").exists()
+
+
+def test_training_needs_no_videos():
+    succeed(f"{GOAT} --out with")
+    for video in Path().glob("*.mp4"):
+        video.unlink()
+    succeed(f"{GOAT} --out without")
+    assert weights("with") == weights("without")
+
+
+def test_shared_footage_is_an_error_and_a_shared_group_a_warning():
+    write_manifest(
+        "groups.csv", "video,score,split,group", *(f"{n}.mp4,{SCORES[n]},{SPLITS[n]},m{n // 4}" for n in range(VIDEOS))
+    )
+    assert "2 groups in more than one split (m7, m9)" in succeed(f"{GOAT} --manifest groups.csv").stderr
+    shutil.copy("0.mp4", "49.mp4")
+    refuse(GOAT, "in two splits", "row 2 (0, train) and row 51 (49, test)")
+
+
+def test_parts_of_one_file_may_be_in_two_splits_only_if_they_do_not_overlap():
+    for last_start, allowed in [(4, True), (3.5, False)]:
+        rows = [f"0.mp4,{n},train,{n},{n + 1}" for n in range(4)]
+        write_manifest("manifest.csv", "video,score,split,start,end", *rows, f"0.mp4,9,test,{last_start},")
+        store("clips", clips)
+        if allowed:
+            succeed("heads train ridge --backbone clips")
+        else:
+            refuse("heads train ridge --backbone clips", "overlapping footage")
+
+
+def test_features_that_saw_test_videos_are_refused_and_unknown_ones_flagged():
+    seen = view_of().sources.known
+    for name, id in [("fair", "0"), ("leaky", "49")]:
+        store(name, clips, Recipe(name, 1, {}, origin="trained", trained_on=(seen[id],)))
+    store("imported", clips, Recipe("import", 1, {}, origin="unknown"))
+    succeed("heads train ridge --backbone fair")
+    refuse("heads train ridge --backbone leaky", "trained on held-out videos", "row 51")
+    assert "unknown origin" in succeed("heads train ridge --backbone imported").stderr
+
+
+def test_eval_keeps_to_the_recipes_of_the_run_and_refuses_its_training_videos():
+    succeed(f"{GOAT} --out run")
+    store("clips", lambda number, rng: {"features": np.ones((3, 24), np.float16)}, Recipe("clips", 1, {"hop": 5}))
+    refuse(GOAT, "could mean 2 sets", "hop=5")
+    manifest(path="few.csv", only=range(40, 50), splits=[""] * VIDEOS)
+    assert json.loads(succeed("heads eval run --manifest few.csv").stdout)["test"]["spearman"] > 0.8
+    manifest(path="all.csv", splits=["test"] * VIDEOS)
+    refuse("heads eval run --manifest all.csv", "was trained on some of these videos")
+
+
+def test_the_preset_trains_and_lists_its_departures():
+    notes = succeed("heads train goat --backbone clips --preset logo --epochs 1 --set width=64 --out run").stderr
+    for phrase in ("clips is not on the paper's grid", "epochs is 1; the preset has 200", "LayerNorm"):
+        assert phrase in notes
+        assert any(phrase in line for line in saved("run", "settings")["departures"])
+    refuse("heads train goat --backbone clips --set norm=clips", "needs 540 clips")
+    manifest(scores=SCORES * 100)
+    refuse("heads train usdl --backbone clips --preset logo", "scale_scores=true")
+
+
+def test_ids_stay_text_in_a_spreadsheet():
+    write_manifest("manifest.csv", "video,id,score", *(f"{n}.mp4,=A{n},{-SCORES[n]}" for n in range(VIDEOS)))
+    succeed("heads train ridge --backbone clips --out run")
+    assert (predictions("run")[0]["id"], predictions("run")[0]["truth"]) == ("'=A0", str(-SCORES[0]))
+
+
+@pytest.mark.parametrize(
+    ("command", "phrase"),
+    [
+        ("heads train goat --backbone swin", "\n  pipe extract-swin\n"),
+        (
+            "heads train goat --backbone i3d --cache other",
+            "  pipe extract-i3d --cache other\n  pipe extract-actors --cache other",
+        ),
+        ("heads train goat --backbone clip", "It has actors@"),
+        ("heads train goat --backbone actors", "wrong kind of features"),
+        ("heads train lion --backbone clips", "goat, usdl, ridge"),
+        (f"{GOAT} --set depth=3", "Its options: "),
+        (f"{GOAT} --set width=130", "multiple of heads"),
+        (f"{GOAT} --lr 1e30", "lower --lr"),
+        (f"{GOAT} --preset nba", "Its presets: logo"),
+        (f"{GOAT} --out feature_cache", "other files"),
+        ("heads eval feature_cache", "not a run folder"),
+    ],
+)
+def test_bad_input_exits_with_2_and_a_remedy(command, phrase):
+    refuse(command, phrase)
+    assert not list(Path().rglob("metrics.json"))
+
+
+def test_unusable_manifests_and_entries_say_what_to_do():
+    manifest(scores=[""] * VIDEOS)
+    refuse(GOAT, "manifest.csv has no scores", "column named `score`")
+    manifest(scores=[7] * VIDEOS)
+    refuse(GOAT, "nothing to learn")
+    manifest()
+    view = view_of()
+    view.cache.entry_path(view.find("clips").recipe, view.sources.known["5"]).write_bytes(b"")
+    refuse(GOAT, "is damaged", "'5'", "pipe extract-clips")
+    Path("3.mp4").write_text("edited")
+    refuse(GOAT, "no entry for 2 videos: row 5 (3), row 7 (5)", "pipe extract-clips")
+
+
+def test_extract_makes_just_the_missing_entries_with_the_same_recipe(i3d_weights):
+    for number in range(4):
+        write_numbered(f"{number}.mp4", 8, shade=60 * number)
+    manifest(only=range(3))
+    succeed(f"pipe extract-i3d --weights {i3d_weights} --window 8")
+    manifest(only=range(4))
+    refuse("heads train ridge --backbone i3d", f"pipe extract-i3d --window 8 --weights {i3d_weights}")
+    assert "from 1 video" in succeed("heads train ridge --backbone i3d --extract").stderr
