@@ -1,6 +1,7 @@
 """The detector's recall of the Volleyball data set's annotated players."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -32,20 +33,31 @@ def annotated_players(root: Path) -> dict[Path, np.ndarray]:
     return players
 
 
-def found_players(
-    players: dict[Path, np.ndarray], detector: Boxes, device: str | None = None, top: int = 100
-) -> list[bool]:
-    """Whether each player overlaps one of the `top` most confident boxes."""
+def detect(frames: list[Path], detector: Boxes, device: str | None = None) -> list[np.ndarray]:
+    """Each frame's boxes, most confident first."""
     rows = []
-    for number, frame in enumerate(players):
+    for number, frame in enumerate(frames):
         place = frame_names(frame.parent).index(frame.name)
         rows.append(Row(number, str(frame), str(frame.parent.absolute()), start=place, end=place + 1, fps=1))
     with tempfile.TemporaryDirectory() as folder:
         view = CacheView(Manifest(Path(folder, "manifest.csv"), rows), Cache(folder))
         features = extract(view, {"boxes": detector}, device=device).stages[0].features
-        found = []
-        for frame, truth in players.items():
-            arrays = view.read(features, str(frame))
-            overlaps = box_iou(torch.from_numpy(truth), torch.from_numpy(arrays["boxes"][0, :top]))
-            found += (overlaps.nan_to_num().amax(dim=1) >= MATCHING_IOU).tolist()
-    return found
+        entries = [view.read(features, row.id) for row in rows]
+    return [entry["boxes"][entry["valid"]] for entry in entries]
+
+
+def best_overlaps(wanted: list[np.ndarray], found: list[np.ndarray]) -> np.ndarray:
+    """For each wanted box of each frame, its highest intersection over union with a found one."""
+    pairs = zip(map(torch.from_numpy, wanted), map(torch.from_numpy, found), strict=True)
+    return np.concatenate([box_iou(a, b).numpy().max(axis=1, initial=0) for a, b in pairs])
+
+
+def recall(shared: Path, folder: Path) -> Iterator[str]:
+    players = annotated_players(shared / "data" / "volleyball")
+    truth = list(players.values())
+    fast, exact = (detect(list(players), Boxes(precision=each)) for each in ("fast", "exact"))
+    for what, found in [("all boxes", fast), ("the 8 most confident", [boxes[:8] for boxes in fast])]:
+        hits = best_overlaps(truth, found) >= MATCHING_IOU
+        yield f"{what}: {hits.sum()} of {len(hits)} players ({hits.mean():.0%}) in {len(players)} frames"
+    yield f"boxes for each frame: {np.mean([len(boxes) for boxes in fast]):.1f}"
+    yield f"mean overlap of exact's boxes with fast's: {best_overlaps(exact, fast).mean():.3f}"

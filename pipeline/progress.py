@@ -13,6 +13,7 @@ import rich.console
 import rich.filesize
 import rich.progress
 
+from data_manifests.errors import count
 from pipeline.feeding import Job
 from pipeline.stages import Stage
 
@@ -45,7 +46,9 @@ class Progress:
         self._task = self._bar.add_task("starting", total=None)
 
     def __enter__(self) -> Self:
-        log.info(f"Extracting {', '.join(stage.features.name for stage in self._jobs)} from {self._videos:,} videos")
+        log.info(
+            f"Extracting {', '.join(stage.features.name for stage in self._jobs)} from {count(self._videos, 'video')}"
+        )
         if not self._bar.disable:
             self._bar.start()
         return self
@@ -54,7 +57,7 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
         if exception[0] is None:
-            log.info(f"{self._rows:,} rows in {_duration(time.monotonic() - self._started)}")
+            log.info(f"{count(self._rows, 'row')} in {_duration(time.monotonic() - self._started)}")
 
     def opened(self, rows: Mapping[Stage, int]) -> None:
         self._opened.update(rows.keys())

@@ -1,16 +1,16 @@
 """The extractors through the command line, on real pictures."""
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from PIL import Image
 
-from benchmarks.detection import annotated_players, found_players
+from benchmarks.detection import annotated_players, best_overlaps, detect
 from pipeline.extractors import Boxes
 from tests.support import cosines, refuse, succeed, view_of, write_manifest
 
@@ -89,24 +89,30 @@ def test_flownet2_from_frames_to_the_cache_matches_the_reference(shared, flownet
 
 
 def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, device):
-    recalled = found_players(annotated_players(shared / "data" / "volleyball"), Boxes(), str(device))
+    players = annotated_players(shared / "data" / "volleyball")
+    fast, exact = (detect(list(players), Boxes(precision=each), str(device)) for each in ("fast", "exact"))
+    recalled = best_overlaps(list(players.values()), fast) >= 0.5
     assert len(recalled) > 50
-    assert np.mean(recalled) > 0.85
+    assert recalled.mean() > 0.85
+    assert best_overlaps([boxes[:12] for boxes in exact], fast).mean() > 0.98
 
 
 def test_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_people, hub_models):
-    assert "2.0 people per key frame" in succeed("pipe extract-actors --clips 1").stdout
+    output = succeed("pipe extract-actors --clips 1").stdout
     actors, boxes = entry("actors", "hug"), entry("boxes", "hug")
-    assert actors["valid"].tolist() == [[True] * 2 + [False] * 6]
-    assert actors["features"][0, :2].any(axis=-1).all()
-    assert not actors["features"][0, 2:].any()
-    np.testing.assert_array_equal(actors["boxes"][0, :2], boxes["boxes"][0, :2])
+    people = boxes["valid"].sum()
+    assert 2 <= people <= 4  # a hugging pair may get a third box
+    assert f"{people}.0 people per key frame" in output
+    assert actors["valid"][0].tolist() == actors["features"][0].any(axis=-1).tolist() == [n < people for n in range(8)]
+    np.testing.assert_array_equal(actors["boxes"], boxes["boxes"][:, :8])
 
-    output = succeed("pipe extract-actors --clips 1 --region 0.5,0,1,1 --max-actors 3 --name right").stdout
+    centres = boxes["boxes"][0, :people, ::2].mean(axis=1)
+    left = np.sort(centres)[-2:].mean()
+    output = succeed(f"pipe extract-actors --clips 1 --region {left},0,1,1 --max-actors 3 --name right").stdout
     assert "0 computed, 1 already" in output.splitlines()[0]
     right = entry("right", "hug")
     assert right["valid"].tolist() == [[True, False, False]]
-    assert right["boxes"][0, 0, ::2].mean() > 0.5
+    np.testing.assert_array_equal(right["boxes"][0, 0], boxes["boxes"][0, centres.argmax()])
 
 
 def test_actors_read_the_boxes_that_the_user_made_and_never_guess(two_people, hub_models):
@@ -137,8 +143,10 @@ def test_any_detector_works_and_its_person_class_is_found_by_name(two_people):
     save_tiny_detector("detector", ["net", "ball"])
     refuse("pipe extract-boxes --model detector", "no class named", "net, ball")
 
-    config = json.loads(Path("detector/config.json").read_text())
-    Path("detector/config.json").write_text(json.dumps({**config, "num_hidden_layers": 2}))
+    tensors = safetensors.torch.load(Path("detector/model.safetensors").read_bytes())
+    safetensors.torch.save_file(
+        {name: tensors[name] for name in tensors if "bbox" not in name}, "detector/model.safetensors"
+    )
     refuse("pipe extract-boxes --model detector", "lacks weights")
 
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from data_manifests import InputError
-from pipeline.networks.layers import Normalise, fold_norms
+from pipeline.networks.layers import Conv, Linear, Normalise, fold_norms
 
 PERSON_NAMES = {"person", "people", "human", "pedestrian", "player"}
 
@@ -39,18 +39,18 @@ class PersonDetector:
                 f"--model {name} has no class named {' or '.join(sorted(PERSON_NAMES))}. "
                 f"Its classes begin: {', '.join(list(labels.values())[:10])}."
             )
-        fold_norms(self.model, torch.zeros(1, 3, 256, 256))
-        self.model.to(device, dtype).requires_grad_(False)
+        _speed_up(self.model, dtype)
+        self.model.to(device).requires_grad_(False)
 
         scale = 255 * self.processor.rescale_factor if self.processor.do_rescale else 255
         mean, std = (self.processor.image_mean, self.processor.image_std) if self.processor.do_normalize else (0, 1)
         mean, std = (np.broadcast_to(np.divide(each, scale), 3).tolist() for each in (mean, std))
-        self.normalise = Normalise(mean, std, device, dtype)
+        self.normalise = Normalise(mean, std, device, torch.float32)
 
     def detect(self, frames: np.ndarray, threshold: float) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each (height, width, RGB) frame: x1, y1, x2, y2 in 0..1 and confidences, most confident first."""
         outputs = self.model(pixel_values=self.normalise(frames).movedim(-1, 1))
-        outputs.logits, outputs.pred_boxes = outputs.logits.float().cpu(), outputs.pred_boxes.float().cpu()
+        outputs.logits, outputs.pred_boxes = outputs.logits.cpu(), outputs.pred_boxes.cpu()
         if not (outputs.logits.isfinite().all() and outputs.pred_boxes.isfinite().all()):
             return [(np.full((1, 4), np.nan), np.ones(1))] * len(frames)  # refused by the cache; never "nobody"
         people = []
@@ -59,3 +59,24 @@ class PersonDetector:
             order = order[torch.isin(found["labels"][order], self.people)]
             people.append((found["boxes"][order].clamp(0, 1).numpy(), found["scores"][order].numpy()))
         return people
+
+
+def _speed_up(model: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Run the convolutions and the encoder's linear layers, which are most of the work, in `dtype`.
+
+    The rest stays in float32. With all of DETR in bfloat16, small boxes overlap their exact places by only 0.92.
+    """
+    fold_norms(model, torch.zeros(1, 3, 256, 256))
+    for name, module in list(model.named_modules()):
+        if type(module) is torch.nn.Linear and "encoder" in name.split("."):
+            model.set_submodule(name, module := Linear(module.weight, module.bias))
+        if isinstance(module, Conv | Linear):
+            module.to(dtype)
+            if isinstance(module, Linear) or "backbone" not in name.split("."):
+                module.register_forward_hook(lambda _, inputs, output: output.float())
+        elif list(module.parameters(recurse=False)):
+            module.register_forward_pre_hook(lambda _, inputs: tuple(map(_as_float32, inputs)))
+
+
+def _as_float32(value: object) -> object:
+    return value.float() if isinstance(value, torch.Tensor) and value.is_floating_point() else value

@@ -44,8 +44,8 @@ class Conv(nn.Module):
         self._prepared: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.contiguous(memory_format=self.layout)
-        if x.is_cpu and torch.backends.mkldnn.is_available():
+        x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
+        if _has_onednn(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
             if self._prepared is None:
                 weight = self.weight.contiguous(memory_format=self.layout)
@@ -60,6 +60,35 @@ class Conv(nn.Module):
         if self.activation == "leaky_relu":
             return F.leaky_relu_(x, LEAKY_SLOPE)
         return x.relu_() if self.activation == "relu" else x
+
+
+class Linear(nn.Module):
+    """A linear layer with an optional GELU, packed and fused on a CPU as `Conv` is."""
+
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> None:
+        super().__init__()
+        self.register_buffer("weight", weight.detach().contiguous())
+        self.register_buffer("bias", None if bias is None else bias.detach())
+        self.gelu = gelu
+        self._prepared: Tensor | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.weight.dtype)
+        if not _has_onednn(x):
+            x = F.linear(x, self.weight, self.bias)
+            return F.gelu(x) if self.gelu else x
+        if self._prepared is None:
+            self._prepared = torch.ops.mkldnn._reorder_linear_weight(self.weight, x.numel() // x.shape[-1])
+        return torch.ops.mkldnn._linear_pointwise(
+            x, self._prepared, self.bias, "gelu" if self.gelu else "none", [], "none"
+        )
+
+
+def _has_onednn(x: Tensor) -> bool:
+    return x.is_cpu and torch.backends.mkldnn.is_available()
 
 
 def fold_norm(

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from data_manifests import InputError
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import biased_attention
+from pipeline.networks.layers import Linear, biased_attention
 
 PATCH, WINDOW, HEAD_WIDTH = (2, 4, 4), (8, 7, 7), 32
 VARIANTS = {"swin-t": (96, (2, 2, 6, 2)), "swin-s": (96, (2, 2, 18, 2)), "swin-b": (128, (2, 2, 18, 2))}
@@ -31,7 +31,7 @@ class VideoSwin(nn.Module):
         if f"features.4.{depths[2]}.norm1.weight" in checkpoint.tensors:
             raise InputError(f"{checkpoint.description}: it is a deeper model. Check --weights and --model.")
         patch_weight = checkpoint.take("patch_embed.proj.weight", width, 3, *PATCH).movedim(1, -1).flatten(1)
-        self.embed = _linear(patch_weight, checkpoint.take("patch_embed.proj.bias"))
+        self.embed = Linear(patch_weight, checkpoint.take("patch_embed.proj.bias"))
         self.embed_norm = _norm(checkpoint, "patch_embed.norm")
         layers: list[nn.Module] = []
         for stage, depth in enumerate(depths):
@@ -57,13 +57,15 @@ class Block(nn.Module):
         super().__init__()
         self.shifted = shifted
         self.norm1, self.norm2 = _norm(checkpoint, f"{name}.norm1"), _norm(checkpoint, f"{name}.norm2")
-        self.qkv, self.project, self.expand, self.contract = (
-            _linear(checkpoint.take(f"{name}.{layer}.weight"), checkpoint.take(f"{name}.{layer}.bias"))
-            for layer in ("attn.qkv", "attn.proj", "mlp.0", "mlp.3")
-        )
-        width = self.qkv.in_features
-        self.qkv.weight[:width] /= math.sqrt(HEAD_WIDTH)
-        self.qkv.bias[:width] /= math.sqrt(HEAD_WIDTH)
+
+        def tensors(layer: str) -> tuple[Tensor, Tensor]:
+            return checkpoint.take(f"{name}.{layer}.weight"), checkpoint.take(f"{name}.{layer}.bias")
+
+        weight, bias = tensors("attn.qkv")
+        width = weight.shape[1]
+        scale = torch.tensor([HEAD_WIDTH**-0.5, 1, 1]).repeat_interleave(width)  # attention's, moved into the queries
+        self.qkv, self.project = Linear(weight * scale[:, None], bias * scale), Linear(*tensors("attn.proj"))
+        self.mlp = nn.Sequential(Linear(*tensors("mlp.0"), gelu=True), Linear(*tensors("mlp.3")))
         table_shape = (math.prod(2 * size - 1 for size in WINDOW), width // HEAD_WIDTH)
         self.register_buffer("bias_table", checkpoint.take(f"{name}.attn.relative_position_bias_table", *table_shape).T)
         self._biases: dict[Grid, list[Tensor]] = {}
@@ -71,7 +73,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(batch, time, height, width, channels), changed in place."""
         x += self._attend(self.norm1(x))
-        return x.add_(self.contract(F.gelu(self.expand(self.norm2(x)))))
+        return x.add_(self.mlp(self.norm2(x)))
 
     def _attend(self, x: Tensor) -> Tensor:
         batch, grid = len(x), tuple(x.shape[1:4])
@@ -97,7 +99,7 @@ class Merge(nn.Module):
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
         super().__init__()
         self.norm = _norm(checkpoint, f"{name}.norm")
-        self.reduce = _linear(checkpoint.take(f"{name}.reduction.weight"), None)
+        self.reduce = Linear(checkpoint.take(f"{name}.reduction.weight"), None)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:
@@ -166,14 +168,6 @@ def inflate(image_checkpoint: Checkpoint) -> Checkpoint:
         elif name.endswith("relative_position_bias_table"):
             tensors[name] = tensor.repeat(2 * WINDOW[0] - 1, 1)
     return Checkpoint(tensors, image_checkpoint.description)
-
-
-def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], len(weight), bias=bias is not None, device="meta")
-    layer.weight = nn.Parameter(weight.clone(), requires_grad=False)
-    if bias is not None:
-        layer.bias = nn.Parameter(bias.clone(), requires_grad=False)
-    return layer
 
 
 def _norm(checkpoint: Checkpoint, name: str) -> nn.LayerNorm:
