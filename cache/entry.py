@@ -1,5 +1,7 @@
 """One immutable HDF5 file: the arrays of one recipe for one source."""
 
+import functools
+import importlib.metadata
 import json
 import math
 import tempfile
@@ -94,6 +96,7 @@ class EntryWriter:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["recipe"] = np.bytes_(json.dumps(self._recipe.to_json()))
         file.attrs["source"] = np.bytes_(json.dumps(asdict(self._source)))
+        file.attrs["made_with"] = np.bytes_(_library_versions())
         file.attrs["index"] = np.bytes_(json.dumps({"key": _entry_key(self._recipe, self._source), "arrays": index}))
 
 
@@ -125,6 +128,12 @@ def _read_checked(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray
         if xxhash.xxh3_64_hexdigest(array[place * block_rows : (place + 1) * block_rows]) != expected:
             raise CorruptFile(f"a checksum of {dataset.name[1:]} is wrong")
     return array[start - offset : stop - offset : step]
+
+
+@functools.cache
+def _library_versions() -> str:
+    """For tracing a difference between machines. They are not part of the key."""
+    return json.dumps({name: importlib.metadata.version(name) for name in ("groupact", "av", "pillow", "torch")})
 
 
 def _entry_key(recipe: Recipe, source: Source) -> str:

@@ -7,14 +7,13 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from cache import DEFAULT_CACHE
 from cache.entry import Arrays
 from cache.files import atomic_path
 from cache.sources import find_sources
 from cache.store import Cache, DamagedEntry, FeatureSet
-from data_manifests import InputError, Manifest, Row
+from data_manifests import DEFAULT_MANIFEST, InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
-
-DEFAULT_MANIFEST, DEFAULT_CACHE = Path("manifest.csv"), Path("feature_cache")
 
 
 @dataclass(frozen=True)

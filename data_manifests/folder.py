@@ -6,7 +6,7 @@ from pathlib import Path
 
 from data_manifests.errors import InputError
 from data_manifests.manifest import SPLIT_SPELLINGS, default_id
-from data_manifests.media import VIDEO_SUFFIXES, frame_names, natural_order
+from data_manifests.media import VIDEO_SUFFIXES, natural_order, numbered_images
 from data_manifests.table import write_table
 
 
@@ -28,6 +28,9 @@ def write_folder_manifest(folder: Path, out: Path) -> int:
 
     parents = [list(video.relative_to(folder).parts[:-1]) for video in videos]
     paths = [Path(os.path.relpath(video, out.parent)).as_posix() for video in videos]
+    for path in paths:
+        if path != path.strip() or "\\" in path or path != path.encode(errors="replace").decode():
+            raise InputError(f"Rename {path!r}: a manifest cannot hold its backslash, outer space or non-UTF-8 bytes.")
     columns: dict[str, list[str]] = {"video": paths}
     if len(set(map(default_id, paths))) < len(paths):  # a.mp4 beside a.avi
         columns["id"] = paths
@@ -55,5 +58,5 @@ def _find_videos(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         elif path.suffix.lower() in VIDEO_SUFFIXES:
             found = True
             yield path
-    if not found and frame_names(folder):  # images beside videos are thumbnails
+    if not found and numbered_images(folder):  # images beside videos are thumbnails
         yield folder

@@ -18,6 +18,7 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 DEFAULT_FOLDER_FPS = 25.0
+DEFAULT_MANIFEST = Path("manifest.csv")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 VIDEO_SUFFIXES = frozenset(
@@ -10,6 +10,7 @@ VIDEO_SUFFIXES = frozenset(
     | {".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m"}
 )
 NUMBERED_IMAGE = re.compile(r"(?!\.).*\d.*\.(jpe?g|png|bmp|tiff?|webp|ppm|pgm)", re.IGNORECASE)
+MAX_STRAY_SHARE = 0.2
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -17,16 +18,18 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def frame_names(folder: str | Path) -> list[str]:
-    """The folder's numbered images in order. Files outside its commonest naming pattern are strays."""
-    patterns = {
-        entry.name: re.sub(r"\d+", "#", entry.name.rpartition(".")[0].lower())
-        for entry in os.scandir(folder)
-        if NUMBERED_IMAGE.fullmatch(entry.name)
-    }
-    if not patterns:
-        return []
-    sizes = Counter(patterns.values())
-    commonest = max(sorted(sizes), key=lambda pattern: sizes[pattern])
-    names = [name for name, pattern in patterns.items() if pattern == commonest]
+def numbered_images(folder: str | Path) -> list[str]:
+    names = [entry.name for entry in os.scandir(folder) if NUMBERED_IMAGE.fullmatch(entry.name)]
     return sorted(names, key=lambda name: natural_order(name.lower()))
+
+
+def frame_names(folder: str | Path) -> list[str]:
+    """The folder's frames in order. A few images outside its commonest naming pattern are strays."""
+    images = numbered_images(folder)
+    series = defaultdict(list)
+    for name in images:
+        series[re.sub(r"\d+", "#", name.lower().replace(".jpeg", ".jpg"))].append(name)
+    frames, *others = sorted(series.values(), key=len, reverse=True) or [[]]
+    if len(images) - len(frames) > MAX_STRAY_SHARE * len(images):
+        raise ValueError(f"it mixes series of images, such as {frames[0]} and {others[0][0]}; keep one in each folder")
+    return frames

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cache import DEFAULT_CACHE
+from data_manifests import DEFAULT_MANIFEST
 from data_manifests.options import parse_assignments
 from pipeline.terminal import (
-    CACHE,
-    MANIFEST,
     CacheOption,
     DeviceOption,
     JsonOption,
@@ -53,8 +53,8 @@ def train(
     ] = None,
     as_json: JsonOption = False,
     device: DeviceOption = None,
-    manifest: ManifestOption = MANIFEST,
-    cache: CacheOption = CACHE,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
     """Train a head, and score it beside a linear baseline."""
@@ -98,8 +98,8 @@ def evaluate(
 
     saved = RunFolder(run).settings()
     own_manifest, own_cache = Path(saved["manifest"]), Path(saved["cache"])
-    manifest = manifest or (own_manifest if own_manifest.exists() else MANIFEST)
-    cache = cache or (own_cache if own_cache.exists() else CACHE)
+    manifest = manifest or (own_manifest if own_manifest.exists() else DEFAULT_MANIFEST)
+    cache = cache or (own_cache if own_cache.exists() else DEFAULT_CACHE)
     log.info(f"Evaluating {run} on {manifest}, with the cache {cache}")
     metrics = experiment.evaluate(run, open_view(manifest, cache, record), device=device, extract=_consent(extract))
     print(json.dumps(metrics, indent=2))
@@ -111,14 +111,15 @@ def demo(
     out: Annotated[Path, typer.Option(help="The folder for the demo's videos, cache and runs.")] = Path(
         "groupact-demo"
     ),
+    cache: Annotated[Path | None, typer.Option(envvar="GROUPACT_CACHE", help="[default: inside --out]")] = None,
     device: DeviceOption = None,
 ) -> None:
     """Draw small scored group videos, extract their features and train GOAT on them."""
     from heads.demo import next_steps, run_demo
 
-    run = run_demo(out, device)
+    run = run_demo(out, cache, device)
     _print_run(run)
-    print(f"\n{next_steps(out, run)}")
+    print(f"\n{next_steps(out, cache, run)}")
 
 
 def _consent(given: bool) -> Callable[[str], bool]:

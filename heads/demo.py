@@ -23,14 +23,14 @@ MARKER = "README.txt"
 ABOUT = "Made by `heads demo`. The videos are drawn by a program, and the scores come from a formula.\n"
 MODELS = f"""The demo uses three models from the Hugging Face hub, about 380 MB in all:
   clip features   {swin.IMAGENET["swin-t"].repo}, inflated to video
-  person boxes    {boxes.DETR}
+  person boxes    {boxes.DETR.repo}
   actor features  {actors.INCEPTION.repo}"""
 
 
-def run_demo(folder: Path, device: str | None = None) -> Run:
+def run_demo(folder: Path, cache: Path | None = None, device: str | None = None) -> Run:
     log.info(f"{MODELS}\n\n1/3 Drawing {sum(VIDEOS.values())} videos of {TEAM_SIZE} dancers in {folder / 'videos'}.")
     log.info("    The more of them keep to the routine, the higher the score.")
-    view = CacheView(read_manifest(write_data_set(folder)), Cache(folder / "feature_cache"))
+    view = CacheView(read_manifest(write_data_set(folder)), Cache(cache or folder / "feature_cache"))
 
     log.info("2/3 Extracting clip and actor features into the cache.")
     extractors = {"swin": Swin(model="swin-t", weights="imagenet", clips=2), "actors": Actors(clips=2)}
@@ -60,9 +60,10 @@ def write_data_set(folder: Path) -> Path:
     return folder / "manifest.csv"
 
 
-def next_steps(folder: Path, run: Run) -> str:
+def next_steps(folder: Path, cache: Path | None, run: Run) -> str:
+    own_cache = f"\n  export GROUPACT_CACHE={shlex.quote(str(cache.absolute()))}" if cache else ""
     return f"""Try next (after `make demo`, first run `source .venv/bin/activate`):
-  cd {shlex.quote(str(folder))}
+  cd {shlex.quote(str(folder))}{own_cache}
   pipe status                          # what the cache holds
   heads train usdl --backbone swin     # another head; nothing is decoded again
   heads eval {run.path.relative_to(folder).as_posix():<25} # the metrics as JSON

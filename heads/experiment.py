@@ -58,6 +58,10 @@ def train(
         raise InputError(
             f"{head} has no preset {preset!r}. Its presets: {', '.join(head_type.preset_names) or 'none'}."
         )
+    if preset is None:
+        head_type.settings_type(**options)  # a bad value is found before any extraction
+    if out and RunFolder(out).finished:
+        raise RunFolder(out).taken()
     task, where, sources = head_type.task, pick_device(device), view.sources.known
     rows = partition.usable_rows(view.manifest, task.column)
     names = {"backbone": backbone, "actors": actors}
@@ -97,7 +101,11 @@ def train(
     log.info(f"Training {head} on {handles}: {partition.describe_splits(rows)}")
     if departures:
         log.info(f"This run departs from the paper:\n{bullet_list(departures, limit=100)}")
-    history = fit(trained, train_set, val_set, settings, seed, where, run.checkpoint)
+    try:
+        history = fit(trained, train_set, val_set, settings, seed, where, run.checkpoint)
+    except InputError:
+        run.abandon()
+        raise
 
     metrics, predictions = _score(trained, baseline, examples, [each.target for each in train_set], where)
     table = [(each.id, each.split, each.target, predictions[each.id]) for each in examples]

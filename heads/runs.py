@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,8 +38,13 @@ class RunFolder:
                     continue
             write_json(run._settings_file, settings)
             return run
-        held = "a finished run" if run.finished else "other files, or an unfinished run with other settings"
-        raise InputError(f"{out} holds {held}, which will not be overwritten. Choose another --out, or delete it.")
+        raise run.taken()
+
+    def taken(self) -> InputError:
+        held = "a finished run" if self.finished else "other files, or an unfinished run with other settings"
+        return InputError(
+            f"{self.path} holds {held}, which will not be overwritten. Choose another --out, or delete it."
+        )
 
     @property
     def finished(self) -> bool:
@@ -61,6 +67,13 @@ class RunFolder:
         if newer:
             raise InputError(f"{self.path} was written by a newer groupact. Upgrade to read it.")
         return settings
+
+    def abandon(self) -> None:
+        """Remove an unfinished run that its settings can never finish."""
+        for file in (self.checkpoint, self._settings_file):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
     def load_weights(self, models: torch.nn.Module) -> None:
         if not self.finished:

@@ -9,13 +9,12 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from data_manifests import InputError
+from cache import DEFAULT_CACHE
+from data_manifests import DEFAULT_MANIFEST, InputError
 from data_manifests.errors import count
 from data_manifests.options import flag, parse_assignments
 from pipeline.extractors import EXTRACTORS, Extractor
 from pipeline.terminal import (
-    CACHE,
-    MANIFEST,
     CacheOption,
     DeviceOption,
     JsonOption,
@@ -41,8 +40,8 @@ OWN_TO_ONE_STAGE = ("model", "weights")  # the same value cannot suit two stages
 def manifest_command(
     source: Annotated[Path, typer.Argument(help="A folder of videos or frame folders. Sub-folders become labels.")],
     out: Annotated[Path | None, typer.Option(help="The file to write. [default: --manifest]")] = None,
-    manifest: ManifestOption = MANIFEST,
-    cache: CacheOption = CACHE,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
 ) -> None:
     """Write a manifest that lists a folder's videos."""
     from data_manifests.folder import write_folder_manifest
@@ -83,8 +82,8 @@ def _add_extract_command(kind: type[Extractor]) -> None:
         *,
         preset: PresetOption = None,
         name: Annotated[str, typer.Option(help="What to call these features.")] = kind.kind,
-        manifest: ManifestOption = MANIFEST,
-        cache: CacheOption = CACHE,
+        manifest: ManifestOption = DEFAULT_MANIFEST,
+        cache: CacheOption = DEFAULT_CACHE,
         record: RecordOption = None,
         device: DeviceOption = None,
         batch_size: BatchSizeOption = None,
@@ -110,8 +109,8 @@ def extract_several(
         typer.Option("--set", metavar="STAGE.OPTION=VALUE", help="An option, or the name, of one stage."),
     ] = None,
     preset: PresetOption = None,
-    manifest: ManifestOption = MANIFEST,
-    cache: CacheOption = CACHE,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
     device: DeviceOption = None,
     batch_size: BatchSizeOption = None,
@@ -127,8 +126,8 @@ def extract_several(
 @reporting
 def status(
     as_json: JsonOption = False,
-    manifest: ManifestOption = MANIFEST,
-    cache: CacheOption = CACHE,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
     """Show which features the cache holds for the manifest."""
@@ -153,8 +152,8 @@ def export(
     name: Annotated[str, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")],
     out: Annotated[Path, typer.Option(help="The folder to write to.")],
     array: Annotated[str | None, typer.Option(help="Which array, such as times. [default: the main one]")] = None,
-    manifest: ManifestOption = MANIFEST,
-    cache: CacheOption = CACHE,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
     """Write cached features as one <id>.npy for each video."""

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 SOME_VIDEOS_FAILED, BAD_INPUT = 1, 2
-MANIFEST, CACHE = Path("manifest.csv"), Path("feature_cache")
 
 ManifestOption = Annotated[Path, typer.Option("--manifest", help="The CSV that lists the videos.")]
 CacheOption = Annotated[Path, typer.Option("--cache", envvar="GROUPACT_CACHE", help="The cache folder.")]

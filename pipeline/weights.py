@@ -1,11 +1,9 @@
 """Weight files: the user's own, or a pinned download. There is no other fallback."""
 
 import hashlib
-import http.client
 import logging
 import os
 import shutil
-import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,21 +18,21 @@ TIMEOUT_SECONDS = 30
 class UrlWeights:
     url: str
     sha256: str  # or its start, where the publisher states no more
-    terms: str = ""  # said once, when the file is downloaded
 
     def fetch(self, option: str = "--weights FILE") -> Path:
         folder = Path(os.environ.get("GROUPACT_WEIGHTS") or Path.home() / ".cache" / "groupact")
         path = folder / self.url.rpartition("/")[2]
         if path.exists():
             return path
-        log.info(f"Downloading {self.url}\n{self.terms}".strip())
+        import http.client  # these two would slow every command's start
+        import urllib.request
+
+        log.info(f"Downloading {self.url}")
         try:
-            with atomic_path(path) as temporary, temporary.open("wb+") as file:
-                with urllib.request.urlopen(self.url, timeout=TIMEOUT_SECONDS) as response:
+            with atomic_path(path) as temporary, urllib.request.urlopen(self.url, timeout=TIMEOUT_SECONDS) as response:
+                with temporary.open("wb") as file:
                     shutil.copyfileobj(response, file)
-                file.seek(0)
-                if not hashlib.file_digest(file, "sha256").hexdigest().startswith(self.sha256):
-                    raise OSError("the file that arrived has the wrong checksum")
+                _verify(temporary, self.sha256)
         except (OSError, http.client.HTTPException) as error:
             raise _download_failed(self.url, error, option) from error
         return path
@@ -42,10 +40,11 @@ class UrlWeights:
 
 @dataclass(frozen=True)
 class HubWeights:
-    """A file on the Hugging Face hub. The hub's client checks it against the repository's own record."""
+    """A file on the Hugging Face hub, kept in the hub client's own cache."""
 
     repo: str
     revision: str = "main"
+    sha256: str = ""  # empty where it is not known
     file: str = "model.safetensors"
 
     def fetch(self, option: str = "--weights FILE") -> Path:
@@ -56,7 +55,9 @@ class HubWeights:
             if isinstance(cached, str):
                 return Path(cached)
             log.info(f"Downloading {self.file} of {self.repo} from the Hugging Face hub")
-            return Path(hf_hub_download(self.repo, self.file, revision=self.revision))
+            path = Path(hf_hub_download(self.repo, self.file, revision=self.revision))
+            _verify(path, self.sha256)
+            return path
         except Exception as error:  # the client's errors share no base class with its HTTP library's
             url = f"https://huggingface.co/{self.repo}/resolve/{self.revision}/{self.file}"
             raise _download_failed(url, error, option) from error
@@ -67,6 +68,15 @@ def own_file(path: str) -> Path:
     if not file.is_file():
         raise InputError(f"The weight file {file} does not exist. Check the path given to --weights.")
     return file
+
+
+def _verify(path: Path, sha256: str) -> None:
+    with path.open("rb") as file:
+        intact = hashlib.file_digest(file, "sha256").hexdigest().startswith(sha256)
+    if not intact:
+        path.resolve().unlink()
+        path.unlink(missing_ok=True)  # the hub's files are links
+        raise OSError("the file that arrived has the wrong checksum")
 
 
 def _download_failed(url: str, error: Exception, option: str) -> InputError:

@@ -4,7 +4,7 @@ from pathlib import Path
 from tests.support import refuse, succeed
 
 
-def test_the_demo_beats_the_mean_score_and_its_next_steps_work(hub_models, monkeypatch):
+def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example_work(hub_models, monkeypatch):
     result = succeed("heads demo")
     test = json.loads(Path("groupact-demo/runs/goat-swin-1/metrics.json").read_text())["test"]
     assert test["spearman"] > 0.7
@@ -17,6 +17,9 @@ def test_the_demo_beats_the_mean_score_and_its_next_steps_work(hub_models, monke
     assert len(steps) == 3
     for step in steps:
         succeed(step)
+    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
+    exec(manual.split("```")[1].removeprefix("python"))
+    assert Path("runs/goat-swin-2/metrics.json").exists()
 
 
 def test_the_demo_leaves_a_folder_of_the_user_alone():

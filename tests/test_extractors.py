@@ -81,7 +81,8 @@ def test_flow_of_a_known_shift_is_in_pixels_and_points_forward_to_the_last_frame
 def test_flownet2_from_frames_to_the_cache_matches_the_reference(shared, flownet2_weights, device):
     reference = np.load(shared / "reference" / "flownet2.npz")
     frame_folder("pair", reference["frames"])
-    succeed(f"pipe extract-flow --weights {flownet2_weights} --frames all --size 128x192 --vectors --device {device}")
+    options = f"--weights {flownet2_weights} --frames all --size 128x192 --vectors --device {device}"
+    assert succeed(f"pipe extract-flow {options}").stderr.count("research only") == 1
     arrays = entry("flow", "pair")
     assert cosines(arrays["vectors"][0].ravel(), reference["flow"].ravel()) >= 0.999
     expected = np.linalg.norm(reference["flow"], axis=0).reshape(32, 4, 48, 4).mean(axis=(1, 3))

@@ -15,7 +15,7 @@ from pipeline.networks.actor_encoder import ActorEncoder
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
 from pipeline.networks.layers import Normalise
-from tests.support import cosines, relative_error
+from tests.support import relative_error
 
 PIERGIAJ_NAMES = [
     ("branch_0", "b0"),
@@ -29,6 +29,13 @@ PIERGIAJ_NAMES = [
     ("mixed_", "Mixed_"),
     ("conv3d_", "Conv3d_"),
 ]
+
+
+@pytest.fixture(autouse=True, params=["best kernels", "portable kernels"])
+def kernels(request, monkeypatch):
+    """The portable ones are those that a GPU, or a CPU without oneDNN, is given."""
+    if request.param == "portable kernels":
+        monkeypatch.setattr("pipeline.networks.layers._has_onednn", lambda x: False)
 
 
 def infer(network, inputs, device):
@@ -135,4 +142,3 @@ def test_actor_features_match_a_plain_inception_with_sampled_crops(hub_models, s
     with inference_lanes(device) as lanes:
         found = lanes.submit(ActorEncoder(checkpoint, device, torch.float32).encode, frame, box[None, None]).result()
     assert relative_error(found[0], expected) < 1e-4
-    assert cosines(found[0], expected) > 0.9999

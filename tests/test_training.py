@@ -239,7 +239,7 @@ def test_ids_stay_text_in_a_spreadsheet():
 )
 def test_bad_input_exits_with_2_and_a_remedy(command, phrase):
     refuse(command, phrase)
-    assert not list(Path().rglob("metrics.json"))
+    assert not list(Path().rglob("settings.json"))
 
 
 def test_unusable_manifests_and_entries_say_what_to_do():

@@ -115,6 +115,15 @@ def test_frame_folders_sort_by_number_skip_strays_and_honour_exif():
     assert numbers_shown(video, range(12)) == list(range(12))
 
 
+@pytest.mark.parametrize("other", ["flow_x_{}.jpg", "img_{}.png"])
+def test_a_folder_with_two_series_of_images_is_not_guessed_at(other):
+    for number in range(5):
+        Path(f"img_{number}.jpg").touch()
+        Path(other.format(number)).touch()
+    with pytest.raises(ValueError, match="mixes series"):
+        frame_names(".")
+
+
 def test_a_centre_view_cuts_both_sides():
     columns = np.tile(np.arange(10, dtype=np.uint8)[None, :, None], (4, 1, 3))
     assert View((4, 10), crop=(4, 4)).render(lambda size: columns)[0, :, 0].tolist() == [3, 4, 5, 6]

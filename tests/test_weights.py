@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from data_manifests import InputError
 from pipeline.extractors import i3d
-from pipeline.weights import UrlWeights
+from pipeline.weights import HubWeights, UrlWeights
 from tests.support import refuse, write_manifest, write_numbered
 
 CONTENT = b"weights" * 1000
@@ -32,13 +33,19 @@ def one_video():
     write_manifest("manifest.csv", "video", "a.mp4")
 
 
-def test_weights_are_downloaded_once_and_their_terms_said_once(server, caplog):
-    weights = UrlWeights(f"{server}/model.pt", hashlib.sha256(CONTENT).hexdigest()[:8], terms="Research only.")
-    with caplog.at_level("INFO", "groupact"):
-        assert weights.fetch().read_bytes() == CONTENT
-        Path("model.pt").unlink()
-        assert weights.fetch().read_bytes() == CONTENT
-    assert caplog.text.count("Research only.") == 1
+def test_weights_are_downloaded_once(server):
+    weights = UrlWeights(f"{server}/model.pt", hashlib.sha256(CONTENT).hexdigest()[:8])
+    assert weights.fetch().read_bytes() == CONTENT
+    Path("model.pt").unlink()
+    assert weights.fetch().read_bytes() == CONTENT
+
+
+def test_a_hub_file_with_the_wrong_checksum_is_not_kept(monkeypatch):
+    Path("model.safetensors").write_bytes(CONTENT)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *given, **named: "model.safetensors")
+    with pytest.raises(InputError, match="wrong checksum"):
+        HubWeights("example/absent", sha256="00000000").fetch()
+    assert not Path("model.safetensors").exists()
 
 
 @pytest.mark.parametrize(("file", "reason"), [("absent.pt", "404"), ("model.pt", "wrong checksum")])

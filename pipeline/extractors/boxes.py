@@ -17,8 +17,11 @@ from pipeline.weights import HubWeights
 if TYPE_CHECKING:
     import torch
 
-DETR = "facebook/detr-resnet-50"  # Apache-2.0
-REVISIONS = {DETR: "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"}
+DETR = HubWeights(  # Apache-2.0
+    "facebook/detr-resnet-50",
+    "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
+)
 MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 SLOTS = 100  # boxes kept for each key frame: all that DETR can find
 MAX_ENLARGEMENT = 2  # more only costs time
@@ -63,7 +66,9 @@ class Boxes(KeyFrameExtractor):
     version = 1
     gpu_batch_size = 8
 
-    model: str = option(DETR, "A transformers detector: REPO or REPO@REVISION on the Hugging Face hub, or a folder.")
+    model: str = option(
+        DETR.repo, "A transformers detector: REPO or REPO@REVISION on the Hugging Face hub, or a folder."
+    )
     threshold: float = option(0.5, "Lowest confidence that counts as a person.", least=0, most=1)
     short_side: int | None = option(
         None, "Frame size for the detector; larger finds distant people.", least=64, most=2160
@@ -83,8 +88,9 @@ class Boxes(KeyFrameExtractor):
                 raise InputError(f"--model {self.model} is not a saved detector: it lacks {', '.join(absent)}.")
             return files
         repo, _, revision = self.model.partition("@")
-        revision = revision or REVISIONS.get(repo, "main")
-        return [HubWeights(repo, revision, name).fetch("--model FOLDER") for name in MODEL_FILES]
+        weights = (DETR if self.model == DETR.repo else HubWeights(repo, revision or "main")).fetch("--model FOLDER")
+        commit = weights.parent.name  # all three files come from one commit, even if the branch moves
+        return [HubWeights(repo, commit, file=name).fetch("--model FOLDER") for name in MODEL_FILES]
 
     @cached_property
     def _trained_size(self) -> dict[str, int]:

@@ -1,3 +1,4 @@
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,11 +17,14 @@ from pipeline.weights import UrlWeights, own_file
 if TYPE_CHECKING:
     import torch
 
+log = logging.getLogger("groupact")
 FLOWNET2 = UrlWeights(
     "https://github.com/hmorimitsu/ptlflow/releases/download/weights1/flownet2-things-d63b53a7.ckpt",
     "d63b53a7",
-    terms="FlowNet2's weights are for research only; commercial use needs its authors' consent. "
-    "DIS (--model dis) and RAFT do not come under those terms.",
+)
+FLOWNET2_TERMS = (
+    "FlowNet2's published weights are for research only; commercial use needs its authors' consent. "
+    "DIS (--model dis) and torchvision's RAFT do not come under those terms."
 )
 MAGNITUDE_SHRINK = 4
 SIDES = range(32, 4097)
@@ -99,6 +103,7 @@ class Flow(Extractor):
         from pipeline.networks import checkpoints, flownet2
 
         network = flownet2.FlowNet2(checkpoints.Checkpoint.read(self.weight_files()[0], "FlowNet2"))
+        log.info(FLOWNET2_TERMS)
         network.to(device, pick_dtype(device, self.precision))
         return lambda pairs: network(torch.from_numpy(pairs).to(device)).cpu().numpy()
 

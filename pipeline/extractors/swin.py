@@ -16,7 +16,11 @@ KINETICS = {
     "swin-b": UrlWeights("https://download.pytorch.org/models/swin3d_b_22k-7c6ae6fa.pth", "7c6ae6fa"),
 }
 IMAGENET = {
-    "swin-t": HubWeights("timm/swin_tiny_patch4_window7_224.ms_in1k", "4cc3a7275b50b53a7bec45f32c236ebe64227cff"),
+    "swin-t": HubWeights(
+        "timm/swin_tiny_patch4_window7_224.ms_in1k",
+        "4cc3a7275b50b53a7bec45f32c236ebe64227cff",
+        "fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1",
+    ),
     "swin-s": HubWeights("timm/swin_small_patch4_window7_224.ms_in1k"),
     "swin-b": HubWeights("timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k"),
 }

@@ -130,7 +130,7 @@ def fold_norms(network: nn.Module, example: Tensor) -> None:
 
 def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     """softmax(q kᵀ + bias) v for (windows, heads, tokens, width) inputs and a (heads, tokens, tokens) bias."""
-    if not q.is_cpu:
+    if not _has_onednn(q):
         return F.scaled_dot_product_attention(q, k, v, bias[None], scale=1.0)
     # With a bias, torch's fused CPU kernel takes about twice as long as products that stay in the cache.
     out = torch.empty(q.shape, dtype=q.dtype)

@@ -14,6 +14,7 @@ import numpy as np
 from pipeline.video.base import Size, VideoError
 
 MISSING_SECONDS_ALLOWED = 0.5  # between the header's duration and the last packet
+FORMATS_THAT_STATE_DURATION = ("mov", "matroska", "avi", "flv")  # for others, FFmpeg estimates it
 FALLBACK_FPS = 25
 
 
@@ -97,7 +98,9 @@ def _check_whole(
     promised = (container.duration or 0) / av.time_base
     if container.format.name == "avi":  # FFmpeg shrinks a cut AVI's duration to fit, but not its frame count
         promised = stream.frames * float(stream.time_base or 0)
-    if ends and promised - found > MISSING_SECONDS_ALLOWED + 2 / float(stream.average_rate or FALLBACK_FPS):
+    if container.format.name.startswith(
+        FORMATS_THAT_STATE_DURATION
+    ) and promised - found > MISSING_SECONDS_ALLOWED + 2 / float(stream.average_rate or FALLBACK_FPS):
         raise VideoError(f"it is cut short: its header promises {promised:.1f} s, but it holds {found:.1f} s")
     if cut_short:
         raise VideoError("it is cut short in the middle of a frame")
