@@ -24,6 +24,7 @@ class Sources:
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of the videos that are at hand
     absent: dict[str, str] = field(default_factory=dict)  # why each of the others is not
     conflict: str | None = None  # set when records disagree on some absent videos
+    elsewhere: bool = False  # no video is at hand, and the records were made for a manifest in another place
 
     def keys(self) -> set[str]:
         return {source.key for source in self.known.values()}
@@ -55,7 +56,7 @@ def find_sources(manifest: Manifest, cache: Cache, record: str | None = None) ->
             noted = time.monotonic()
     cache.digests.save()
     if sources.absent:
-        _consult_records(sources, load_records(cache.records_folder), record)
+        _consult_records(sources, cache, record)
     return sources
 
 
@@ -72,13 +73,13 @@ def _look(manifest: Manifest, row: Row, cache: Cache) -> tuple[Stamp, Content] |
         return f"{path} cannot be read: {getattr(error, 'strerror', None) or error}"
 
 
-def _consult_records(sources: Sources, records: list[Record], chosen: str | None) -> None:
-    rows = sources.manifest.rows
+def _consult_records(sources: Sources, cache: Cache, chosen: str | None) -> None:
+    rows, records = sources.manifest.rows, load_records(cache.records_folder)
     unseen = [row for row in rows if row.id in sources.absent]
     if chosen:
         matching = [record for record in records if record.key == chosen]
         if not matching:
-            raise InputError(f"The cache has no record {chosen!r}. It has:\n{_describe(records, unseen)}")
+            raise InputError(f"The cache has no record {chosen!r}. It has:\n{_describe(records, unseen, cache)}")
     else:
         # A record that a video at hand contradicts describes another data set, or another state of this one.
         seen = [(row, _content(sources.known[row.id])) for row in rows if row.id in sources.stamps]
@@ -98,17 +99,25 @@ def _consult_records(sources: Sources, records: list[Record], chosen: str | None
     if disputed:
         sources.conflict = (
             f"{count(len(disputed), 'video')} (such as {disputed[0].id!r}) cannot be found, and the cache's records "
-            f"disagree on their content:\n{_describe(matching, unseen)}\nChoose one with --record KEY."
+            f"disagree on their content:\n{_describe(matching, unseen, cache)}\nChoose one with --record KEY."
         )
     elif recorded := sum(row.id in sources.known for row in unseen):
-        log.info(f"{count(recorded, 'video')} not found; going by the cache's record of {matching[-1].manifest}.")
+        here = str(sources.manifest.path.resolve())
+        sources.elsewhere = not chosen and not sources.stamps and all(record.manifest != here for record in matching)
+        note = f"{count(recorded, 'video')} not found; going by the cache's record of {matching[-1].manifest}."
+        if sources.elsewhere:
+            log.warning(f"{note} If that is another data set with the same file names, correct the paths.")
+        else:
+            log.info(note)
 
 
-def _describe(records: list[Record], rows: list[Row]) -> str:
+def _describe(records: list[Record], rows: list[Row], cache: Cache) -> str:
+    extracted = set[str]().union(*(cache.held(features.recipe) for features in cache.feature_sets()))
     lines = []
     for record in records:
-        matched = sum(record.content_of(row) is not None for row in rows)
-        lines.append(f"{record.key}  from {record.manifest}, {record.made}; matches {matched} of {len(rows)} rows")
+        keys = [_source(row, content).key for row in rows if (content := record.content_of(row))]
+        coverage = f"matches {len(keys)} of {len(rows)} rows, {sum(key in extracted for key in keys)} with features"
+        lines.append(f"{record.key}  from {record.manifest}, {record.made}; {coverage}")
     return bullet_list(lines, limit=100)
 
 

@@ -32,17 +32,19 @@ class FeatureSet:
     command: str = ""  # the `pipe` command, without --manifest and --cache
     options: dict[str, Any] = field(default_factory=dict)  # the extractor's, paths included
     requested: bool = True  # False if it was made only because another stage reads it
+    upstream: "FeatureSet | None" = None
 
     @property
     def handle(self) -> str:
         return f"{self.name}@{self.recipe.key}"
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "recipe": self.recipe.to_json()}
+        return {**vars(self), "recipe": self.recipe.to_json(), "upstream": self.upstream and self.upstream.to_json()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "FeatureSet":
-        return cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"])})
+        upstream = saved["upstream"] and cls.from_json(saved["upstream"])
+        return cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"]), "upstream": upstream})
 
 
 class Cache:

@@ -47,7 +47,7 @@ class CacheView:
         try:
             return self.cache.read(features, self.sources.known[id], names)
         except DamagedEntry as error:
-            remedy = f"It was for {id!r}. Make it again with:\n  {self.command(features.command)}"
+            remedy = f"It was for {id!r}; make it again with `{self.command(features.command)}`."
             raise DamagedEntry(f"{error} {remedy}") from None
 
     def command(self, command: str) -> str:
@@ -83,6 +83,8 @@ class CacheView:
         features = self.find(handle)
         if features is None:
             raise InputError(f"{self.not_found(handle)} See `pipe --help` for the commands that extract features.")
+        if out.is_file():
+            raise InputError(f"--out {out} is a file. Give it a folder.")
         paths = _export_paths(self.manifest, out)
         remedy = f"not extracted; run `{self.command(features.command)}`"
         failures = {row.id: remedy for row in self.missing(features, self.manifest.rows)}

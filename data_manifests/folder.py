@@ -9,6 +9,8 @@ from data_manifests.manifest import SPLIT_SPELLINGS, default_id
 from data_manifests.media import VIDEO_SUFFIXES, natural_order, numbered_images
 from data_manifests.table import write_table
 
+THUMBNAILS_PER_VIDEO = 4  # more images than this beside videos are frames
+
 
 def write_folder_manifest(folder: Path, out: Path) -> int:
     """List the videos under `folder` in `out`, and return how many there are.
@@ -46,17 +48,17 @@ def write_folder_manifest(folder: Path, out: Path) -> int:
 def _find_videos(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     if folder.resolve() in ancestors:  # a link that loops
         return
-    found = False
+    videos = 0
     for entry in sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name)):
         path = Path(entry.path)
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
             for video in _find_videos(path, ancestors | {folder.resolve()}):
-                found = True
+                videos += 1
                 yield video
         elif path.suffix.lower() in VIDEO_SUFFIXES:
-            found = True
+            videos += 1
             yield path
-    if not found and numbered_images(folder):  # images beside videos are thumbnails
+    if len(numbered_images(folder)) > THUMBNAILS_PER_VIDEO * videos:
         yield folder

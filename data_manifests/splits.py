@@ -30,9 +30,11 @@ def make_split(rows: Sequence[Row], contents: Sequence[Hashable]) -> dict[str, s
         split = max(SHARES, key=lambda name: SHARES[name] * total - sizes[name])
         members[split].append(unit)
         sizes[split] += len(unit)
-    if not members["test"]:
-        members["test"].append((members["val"] or members["train"]).pop())
-    return {row.id: split for split, dealt in members.items() for unit in dealt for row in unit}
+    if not members["test"] and not members["val"]:
+        members["test"].append(members["train"].pop())
+    # One large group can tip the sizes. Train is always the largest part, and test the next.
+    parts = sorted(members.values(), key=lambda dealt: -sum(map(len, dealt)))
+    return {row.id: split for split, dealt in zip(SHARES, parts, strict=True) for unit in dealt for row in unit}
 
 
 def _inseparable_units(rows: Sequence[Row], contents: Sequence[Hashable]) -> list[list[Row]]:

@@ -97,9 +97,10 @@ def evaluate(
     from heads.runs import RunFolder
 
     saved = RunFolder(run).settings()
-    own_manifest, own_cache = Path(saved["manifest"]), Path(saved["cache"])
-    manifest = manifest or (own_manifest if own_manifest.exists() else DEFAULT_MANIFEST)
-    cache = cache or (own_cache if own_cache.exists() else DEFAULT_CACHE)
+    manifest, cache = (
+        manifest or _locate(saved["manifest"], DEFAULT_MANIFEST),
+        cache or _locate(saved["cache"], DEFAULT_CACHE),
+    )
     log.info(f"Evaluating {run} on {manifest}, with the cache {cache}")
     metrics = experiment.evaluate(run, open_view(manifest, cache, record), device=device, extract=_consent(extract))
     print(json.dumps(metrics, indent=2))
@@ -120,6 +121,11 @@ def demo(
     run = run_demo(out, cache, device)
     _print_run(run)
     print(f"\n{next_steps(out, cache, run)}")
+
+
+def _locate(saved: dict[str, str], default: Path) -> Path:
+    """The path as it was typed comes first, so that a copied project reads its own files."""
+    return next((Path(saved[form]) for form in ("given", "absolute") if Path(saved[form]).exists()), default)
 
 
 def _consent(given: bool) -> Callable[[str], bool]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,17 @@ import torch
 from cache.recipe import Source
 from cache.store import FeatureSet
 from cache.view import CacheView
-from data_manifests import InputError, Row
+from data_manifests import InputError
 from data_manifests.errors import bullet_list
 from heads import partition
 from heads.examples import Example
-from heads.inputs import Consent, gather_features, load_examples
+from heads.inputs import Consent, Inputs, require_sources
 from heads.models import HEADS
 from heads.models.base import Head, Preset, Training
 from heads.runs import RunFolder
 from heads.tasks import Metrics
 from heads.trainer import History, fit, predict
-from pipeline.devices import pick_device
+from pipeline.devices import memory_errors_explained, pick_device
 
 log = logging.getLogger("groupact")
 RUNS = Path("runs")
@@ -60,19 +60,22 @@ def train(
         )
     if preset is None:
         head_type.settings_type(**options)  # a bad value is found before any extraction
-    if out and RunFolder(out).finished:
+    if out and (out.is_file() or RunFolder(out).finished):
         raise RunFolder(out).taken()
     task, where, sources = head_type.task, pick_device(device), view.sources.known
     rows = partition.usable_rows(view.manifest, task.column)
-    names = {"backbone": backbone, "actors": actors}
-    features = gather_features(view, {role: names[role] for role in head_type.roles}, rows, _consent(extract), device)
-    settings, departures = _configure(head_type, preset, options, features)
+    require_sources(view, rows)
     rows = partition.with_splits(rows, sources)
-    partition.check_origins(features.values(), rows, sources)
+    train_targets = [getattr(row, task.column) for row in rows if row.split == "train"]
+    task.check_targets(train_targets)
 
-    examples = load_examples(view, features, rows, task.column, head_type.max_rows)
+    inputs, names = Inputs(view, rows, _consent(extract), device), {"backbone": backbone, "actors": actors}
+    features = inputs.gather({role: names[role] for role in head_type.roles})
+    settings, departures = _configure(head_type, preset, options, features)
+    partition.check_origins(features.values(), rows, sources)
+    examples = inputs.load(features, task.column, head_type.max_rows)
+    partition.refuse_twins(examples)
     train_set, val_set = _of_split(examples, "train"), _of_split(examples, "val")
-    task.check_training_set(train_set)
     widths = {name: array.shape[-1] for name, array in examples[0].inputs.items() if array.dtype.kind == "f"}
     torch.manual_seed(seed)
     trained, baseline = _build(head_type, settings, widths)
@@ -88,12 +91,12 @@ def train(
         "seed": seed,
         "features": {role: each.to_json() for role, each in features.items()},
         "widths": widths,
-        "manifest": str(view.manifest.path.resolve()),
-        "cache": str(view.cache.root.resolve()),
+        "manifest": {"given": str(view.manifest.path), "absolute": str(view.manifest.path.resolve())},
+        "cache": {"given": str(view.cache.root), "absolute": str(view.cache.root.resolve())},
         "versions": {package: version(package) for package in ("groupact", "torch", "numpy", "scikit-learn")},
         "rows": [
-            {"id": each.id, "split": each.split, "target": each.target, "source": asdict(sources[each.id])}
-            for each in examples
+            asdict(partition.UsedRow(row.id, each.split, each.target, row.group, sources[row.id]))
+            for row, each in zip(rows, examples, strict=True)
         ],
     }
     run = RunFolder.claim(out, runs_folder / f"{head}-{features['backbone'].name}", described)
@@ -102,12 +105,13 @@ def train(
     if departures:
         log.info(f"This run departs from the paper:\n{bullet_list(departures, limit=100)}")
     try:
-        history = fit(trained, train_set, val_set, settings, seed, where, run.checkpoint)
+        with memory_errors_explained(where):
+            history = fit(trained, train_set, val_set, settings, seed, where, run.checkpoint)
     except InputError:
         run.abandon()
         raise
 
-    metrics, predictions = _score(trained, baseline, examples, [each.target for each in train_set], where)
+    metrics, predictions = _score(trained, baseline, examples, train_targets, where)
     table = [(each.id, each.split, each.target, predictions[each.id]) for each in examples]
     run.finish(_bundle(trained, baseline).cpu(), asdict(history), table, metrics)
     return Run(run.path, head, metrics, history)
@@ -121,33 +125,20 @@ def evaluate(run_path: Path, view: CacheView, *, device: str | None = None, extr
     trained, baseline = _build(head_type, head_type.settings_type(**saved["options"]), saved["widths"])
     run.load_weights(_bundle(trained, baseline))
 
-    rows = [row for row in partition.usable_rows(view.manifest, head_type.task.column) if row.split != "train"]
-    wanted = {role: FeatureSet.from_json(each) for role, each in saved["features"].items()}
-    seen = {Source(**row["source"]): row["split"] for row in saved["rows"]}
-    rows = _held_out_rows(rows, sources, seen)
+    column = head_type.task.column
+    used = [partition.UsedRow(**{**row, "source": Source(**row["source"])}) for row in saved["rows"]]
+    rows = [row for row in partition.usable_rows(view.manifest, column) if row.split != "train"]
+    require_sources(view, rows)
+    rows = partition.held_out_from(used, rows, sources)
     if not rows:
-        raise InputError(f"{view.manifest.path} has no val or test rows with a {head_type.task.column} to evaluate.")
-    features = gather_features(view, wanted, rows, _consent(extract), device)
-    trained_on = [source for source, split in seen.items() if split == "train"]
-    chosen_on = [source for source, split in seen.items() if split == "val"]
-    partition.refuse_seen(rows, sources, trained_on, f"{run_path} was trained on some of these videos")
-    test_rows = [row for row in rows if row.split == "test"]
-    partition.refuse_seen(test_rows, sources, chosen_on, f"The epoch of {run_path} was chosen on some of these videos")
+        raise InputError(f"{view.manifest.path} has no val or test rows with a {column} to evaluate.")
+
+    inputs = Inputs(view, rows, _consent(extract), device)
+    features = inputs.gather({role: FeatureSet.from_json(each) for role, each in saved["features"].items()})
     partition.check_origins(features.values(), rows, sources)
-
-    examples = load_examples(view, features, rows, head_type.task.column, head_type.max_rows)
+    examples = inputs.load(features, column, head_type.max_rows)
     trained.check(examples)
-    targets = [row["target"] for row in saved["rows"] if row["split"] == "train"]
-    return _score(trained, baseline, examples, targets, where)[0]
-
-
-def _held_out_rows(rows: list[Row], sources: Mapping[str, Source], seen: Mapping[Source, str]) -> list[Row]:
-    """Where a manifest has no splits, the run's own videos keep theirs, and any others are test videos."""
-    rows = [
-        row if row.split else replace(row, split=seen.get(sources[row.id], "test") if row.id in sources else "test")
-        for row in rows
-    ]
-    return [row for row in rows if row.split != "train"]
+    return _score(trained, baseline, examples, [row.target for row in used if row.split == "train"], where)[0]
 
 
 def _head_type(name: str) -> type[Head]:

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from cache.recipe import Source
 from cache.store import FeatureSet
@@ -11,8 +11,20 @@ from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 from data_manifests.manifest import SPLITS
 from data_manifests.splits import make_split
+from heads.examples import Example
 
 log = logging.getLogger("groupact")
+
+
+@dataclass(frozen=True)
+class UsedRow:
+    """What a run remembers of a row."""
+
+    id: str
+    split: str
+    target: float
+    group: str | None
+    source: Source
 
 
 def usable_rows(manifest: Manifest, column: str) -> list[Row]:
@@ -44,12 +56,47 @@ def with_splits(rows: list[Row], sources: Mapping[str, Source]) -> list[Row]:
     return rows
 
 
+def held_out_from(used: list[UsedRow], rows: list[Row], sources: Mapping[str, Source]) -> list[Row]:
+    """The rows that can measure a finished run. One without a split follows its footage, file or group in the run."""
+    inherited: dict[object, str] = {}
+    for row in sorted(used, key=lambda row: SPLITS.index(row.split)):  # train wins
+        for link in (row.source, ("file", row.source.digest), row.group):
+            inherited.setdefault(link, row.split)
+
+    def split_of(row: Row) -> str:
+        source = sources[row.id]
+        related = [inherited.get(link, "test") for link in (("file", source.digest), row.group) if link]
+        return row.split or inherited.get(source) or min(related, key=SPLITS.index)
+
+    held_out = [replace(row, split=split) for row in rows if (split := split_of(row)) != "train"]
+    if len(held_out) < len(rows):
+        log.info(f"Leaving out {count(len(rows) - len(held_out), 'row')} of the run's training videos and groups.")
+    trained_on, chosen_on = ([row.source for row in used if row.split == split] for split in ("train", "val"))
+    _refuse_seen(held_out, sources, trained_on, "The run was trained on some of these videos")
+    test_rows = [row for row in held_out if row.split == "test"]
+    _refuse_seen(test_rows, sources, chosen_on, "The run's epoch was chosen on some of these videos")
+    _warn_of_shared_groups([*(row for row in used if row.split == "train"), *held_out])
+    return held_out
+
+
+def refuse_twins(examples: Iterable[Example]) -> None:
+    """Equal features betray the same footage in another container, which a file's digest does not."""
+    first: dict[bytes, Example] = {}
+    _refuse_leaks(
+        [
+            f"{twin.id} ({twin.split}) and {each.id} ({each.split}) have identical features"
+            for each in examples
+            if (twin := first.setdefault(each.inputs["mean"].tobytes(), each)).split != each.split
+        ]
+    )
+
+
 def describe_splits(rows: Iterable[Row]) -> str:
     sizes = Counter(row.split for row in rows)
     return ", ".join(f"{sizes[split]} {split}" for split in SPLITS if sizes[split])
 
 
-def refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
+def _refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
     by_digest = defaultdict(list)
     for source in seen:
         by_digest[source.digest].append(source)
@@ -69,7 +116,7 @@ def check_origins(features: Iterable[FeatureSet], rows: list[Row], sources: Mapp
     for each in features:
         lineage = each.recipe.lineage()
         seen = [source for recipe in lineage for source in recipe.trained_on]
-        refuse_seen(held_out, sources, seen, f"The model behind {each.handle} was trained on held-out videos")
+        _refuse_seen(held_out, sources, seen, f"The model behind {each.handle} was trained on held-out videos")
         if any(recipe.origin == "unknown" for recipe in lineage):
             log.warning(
                 f"{each.handle} is of unknown origin. If it was tuned on these videos, the results are too good."
@@ -87,6 +134,10 @@ def _refuse_shared_content(rows: list[Row], sources: Mapping[str, Source]) -> No
             if other.split != row.split and source.overlaps(sources[other.id])
         ]
         by_digest[source.digest].append(row)
+    _refuse_leaks(leaks)
+
+
+def _refuse_leaks(leaks: list[str]) -> None:
     if leaks:
         raise InputError(
             "The same or overlapping footage is in two splits, which would flatter the results. "
@@ -94,12 +145,12 @@ def _refuse_shared_content(rows: list[Row], sources: Mapping[str, Source]) -> No
         )
 
 
-def _warn_of_shared_groups(rows: list[Row]) -> None:
+def _warn_of_shared_groups(rows: Iterable[Row | UsedRow]) -> None:
     splits_of = defaultdict(set)
     for row in rows:
         splits_of[row.group].add(row.split)
     if shared := [group for group, splits in splits_of.items() if group and len(splits) > 1]:
         log.warning(
-            f"The manifest puts {count(len(shared), 'group')} in more than one split ({', '.join(shared[:5])}), "
+            f"There is footage of {count(len(shared), 'group')} in more than one split ({', '.join(shared[:5])}), "
             "so the results may be better than on a new group."
         )

@@ -62,6 +62,14 @@ def inference_lanes(device: torch.device) -> Iterator[ThreadPoolExecutor]:
         torch.backends.cudnn.allow_tf32 = tf32
 
 
+@contextmanager
+def memory_errors_explained(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise InputError(f"{device} ran out of memory. Use a smaller --batch-size, or another --device.") from None
+
+
 def _start_lane(threads: int) -> None:
     torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the next line
     torch.set_num_threads(threads)

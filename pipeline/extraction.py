@@ -28,8 +28,7 @@ def extract(
 
 
 def require_videos(view: CacheView) -> None:
-    if not view.sources.known:
-        view.sources.require_agreement()
+    if not view.sources.known or view.sources.elsewhere:
         lines = [f"row {row.number}: {view.sources.absent[row.id]}" for row in view.manifest.rows]
         raise InputError(f"None of the videos in {view.manifest.path} can be found:\n{bullet_list(lines, limit=5)}")
 

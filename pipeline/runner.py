@@ -10,8 +10,7 @@ import torch
 
 from cache.entry import EntryWriter, NotFinite
 from cache.store import Cache, DamagedEntry
-from data_manifests import InputError
-from pipeline.devices import inference_lanes, lane_count, pick_device, usable_cores
+from pipeline.devices import inference_lanes, lane_count, memory_errors_explained, pick_device, usable_cores
 from pipeline.extractors.base import Arrays, Batch, Compute
 from pipeline.feeding import Closed, DecodedRow, Feeder, Job, Opened
 from pipeline.outcome import Outcome
@@ -30,14 +29,18 @@ def run_jobs(
     batch_size: int | None,
     workers: int | None,
 ) -> None:
-    device = pick_device(device_name)
     stages = list(dict.fromkeys(stage for job in jobs for stage in job.stages))
-    computes = {stage: stage.extractor.load(device) for stage in stages}
+    device = pick_device(device_name)
+    if all(stage.extractor.cpu_only for stage in stages):
+        device = torch.device("cpu")
+    with memory_errors_explained(device):
+        computes = {stage: stage.extractor.load(device) for stage in stages}
     # Larger batches only push a CPU's activations out of its caches.
     sizes = {stage: batch_size or (1 if device.type == "cpu" else stage.extractor.gpu_batch_size) for stage in stages}
     workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
     batches_ahead = 2 * lane_count(device)
     with (
+        memory_errors_explained(device),
         Progress(jobs, cache.root) as progress,
         inference_lanes(device) as lanes,
         Feeder(jobs, workers, batches_ahead * max(sizes.values())) as feeder,
@@ -45,10 +48,6 @@ def run_jobs(
         runner = _Runner(cache, computes, sizes, lanes, batches_ahead, workers, progress, outcome)
         try:
             runner.consume(feeder)
-        except torch.OutOfMemoryError:
-            raise InputError(
-                f"{device} ran out of memory. Finished videos are kept; use a smaller --batch-size."
-            ) from None
         finally:
             for work in runner.work.values():
                 work.discard()

@@ -54,19 +54,12 @@ def plan_stages(extractors: Mapping[str, Extractor], view: CacheView) -> list[St
     return [stages[name] for name in extractors]
 
 
-def restore_stage(features: FeatureSet, cache: Cache) -> Stage:
+def restore_stage(features: FeatureSet) -> Stage:
     """The stage that made a stored feature set. No weights are needed until it has to run."""
     if features.recipe.extractor not in EXTRACTORS:
         raise InputError(f"{features.handle} was not made by one of `pipe`'s extractors, so `pipe` cannot add to it.")
     extractor = EXTRACTORS[features.recipe.extractor].configure(features.options)
-    wanted = extractor.upstream()
-    if wanted is None:
-        return Stage(features, extractor)
-    handle = getattr(extractor, wanted.option)
-    found = cache.candidates(handle, frozenset())
-    if not found:
-        raise InputError(f"{features.handle} reads {handle}, which is not in the cache {cache.root}.")
-    return Stage(features, extractor, restore_stage(found[0], cache))
+    return Stage(features, extractor, restore_stage(features.upstream) if features.upstream else None)
 
 
 def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage:
@@ -75,13 +68,13 @@ def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage:
     if handle == wanted.default.kind:
         # What an earlier command made on the side, for its own options, is not the user's choice for this one.
         chosen = [each for each in found if each.requested and each.recipe.extractor == wanted.default.kind]
-        found = [each for each in chosen if _serves(restore_stage(each, cache).extractor, wanted)]
+        found = [each for each in chosen if _serves(restore_stage(each).extractor, wanted)]
         if not found:
             return _new_stage(handle, wanted.default, None, cache, requested=False)
     if not found:
         command = view.command(wanted.default.command(handle.partition("@")[0]))
         raise InputError(f"{view.not_found(handle)} Make them with:\n  {command}")
-    return restore_stage(cache.only(found, keys), cache)
+    return restore_stage(cache.only(found, keys))
 
 
 def _serves(maker: Extractor, wanted: Upstream) -> bool:
@@ -92,7 +85,8 @@ def _serves(maker: Extractor, wanted: Upstream) -> bool:
 
 def _new_stage(name: str, extractor: Extractor, upstream: Stage | None, cache: Cache, requested: bool = True) -> Stage:
     recipe = _recipe(extractor, upstream, cache)
-    features = FeatureSet(name, recipe, extractor.command(name), dataclasses.asdict(extractor), requested)
+    options, read = dataclasses.asdict(extractor), upstream.features if upstream else None
+    features = FeatureSet(name, recipe, extractor.command(name), options, requested, read)
     return Stage(features, extractor, upstream)
 
 

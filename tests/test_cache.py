@@ -165,6 +165,16 @@ def test_4_the_manifest_and_the_cache_are_enough():
     assert shades(view_of("laptop/manifest.csv", "laptop/cache")) == [expected[2], expected[0]]
 
 
+def test_4_extraction_does_not_pass_for_done_where_it_never_saw_a_video():
+    data_set()
+    succeed(FLOW)
+    for video in Path().glob("*.mp4"):
+        video.unlink()
+    assert "3 already" in succeed(FLOW).stdout
+    shutil.copy("manifest.csv", "other.csv")
+    refuse(f"{FLOW} --manifest other.csv", "another data set", "None of the videos")
+
+
 def test_5_data_sets_with_the_same_names_are_never_confused():
     for folder, shade in [("dark", 20), ("light", 200)]:
         extract(view_of(data_set(folder, first_shade=shade)), {"numbers": Numbers()})

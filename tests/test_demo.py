@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from tests.support import refuse, succeed
+from tests.support import refuse, succeed, write_manifest
 
 
 def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example_work(hub_models, monkeypatch):
@@ -11,7 +11,7 @@ def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example
     assert test["r_l2"] < test["r_l2_of_mean_score"] / 2
     assert "facebook/detr-resnet-50" in result.stderr
 
-    monkeypatch.chdir("groupact-demo")
+    monkeypatch.chdir(folder := Path("groupact-demo").absolute())
     monkeypatch.setattr("av.open", None)  # a second experiment decodes nothing
     steps = [line.partition("#")[0] for line in result.stdout.splitlines() if line.startswith(("  pipe", "  heads"))]
     assert len(steps) == 3
@@ -20,6 +20,13 @@ def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example
     manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
     exec(manual.split("```")[1].removeprefix("python"))
     assert Path("runs/goat-swin-2/metrics.json").exists()
+
+    monkeypatch.undo()
+    monkeypatch.chdir(folder)
+    write_manifest("two.csv", "video,score", "videos/test00.mp4,40", "videos/test05.mp4,90")
+    command = "heads eval runs/goat-swin-1 --manifest two.csv --cache fresh"
+    refuse(command, "pipe extract-boxes --clips 2", "pipe extract-actors --clips 2")
+    assert json.loads(succeed(f"{command} --extract").stdout)["test"]["spearman"] == 1
 
 
 def test_the_demo_leaves_a_folder_of_the_user_alone():

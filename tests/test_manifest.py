@@ -143,6 +143,16 @@ def test_a_made_split_cuts_no_group_or_file_and_ignores_row_order(seed):
     assert make_split(rows, [row.video for row in rows]) == split
 
 
+@pytest.mark.parametrize("sizes", [(5, 55), (55, 5), (1, 50, 2), (3, 3)])
+def test_a_made_split_of_few_groups_trains_on_the_most(sizes):
+    rows = [
+        Row(0, f"{group}-{n}", score=group, group=str(group)) for group, size in enumerate(sizes) for n in range(size)
+    ]
+    made = Counter(make_split(rows, range(len(rows))).values())
+    assert made["train"] >= max(sizes)
+    assert made["test"]
+
+
 def test_a_made_split_spreads_the_scores():
     rows = [Row(n, f"v{n}", score=float(n)) for n in range(100)]
     split = make_split(rows, range(100))

@@ -154,7 +154,9 @@ def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypat
     assert not Path("runs/goat-clips-1/checkpoint.pt").exists()
 
 
-def test_training_needs_no_videos():
+def test_training_needs_no_videos_even_after_they_were_renamed():
+    Path("0.mp4").rename("renamed.mp4")
+    Path("manifest.csv").write_text(Path("manifest.csv").read_text().replace("\n0.mp4", "\nrenamed.mp4"))
     succeed(f"{GOAT} --out with")
     for video in Path().glob("*.mp4"):
         video.unlink()
@@ -169,6 +171,32 @@ def test_shared_footage_is_an_error_and_a_shared_group_a_warning():
     assert "2 groups in more than one split (m7, m9)" in succeed(f"{GOAT} --manifest groups.csv").stderr
     shutil.copy("0.mp4", "49.mp4")
     refuse(GOAT, "in two splits", "row 2 (0, train) and row 51 (49, test)")
+
+
+def test_the_same_footage_in_another_container_is_caught_by_its_features():
+    store("twins", lambda number, rng: clips(number % 49, np.random.default_rng(number % 49)))
+    refuse("heads train ridge --backbone twins", "0 (train) and 49 (test) have identical features")
+
+
+def test_eval_keeps_new_videos_of_a_training_group_out_of_test():
+    lines = [f"{n}.mp4,{SCORES[n]},m{n % 10}" for n in range(VIDEOS)]
+    write_manifest("manifest.csv", "video,score,group", *lines[:40])
+    succeed("heads train ridge --backbone clips --out run")
+    write_manifest("more.csv", "video,score,group", *lines)
+    assert saved("run", "metrics")["test"]["videos"] == 8
+    assert json.loads(succeed("heads eval run --manifest more.csv").stdout)["test"]["videos"] == 10
+    write_manifest("forced.csv", "video,score,group,split", *(f"{line},test" for line in lines[40:]))
+    assert "groups in more than one split" in succeed("heads eval run --manifest forced.csv").stderr
+
+
+def test_eval_in_a_copied_project_reads_the_copy(tmp_path, tmp_path_factory, monkeypatch):
+    succeed("heads train ridge --backbone clips --out run")
+    original = saved("run", "metrics")["test"]["spearman"]
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    assert json.loads(succeed(f"heads eval {tmp_path / 'run'}").stdout)["test"]["spearman"] == original
+    shutil.copytree(tmp_path, ".", dirs_exist_ok=True)
+    manifest(scores=-SCORES)
+    assert json.loads(succeed("heads eval run").stdout)["test"]["spearman"] == -original
 
 
 def test_parts_of_one_file_may_be_in_two_splits_only_if_they_do_not_overlap():
@@ -228,6 +256,8 @@ def test_ids_stay_text_in_a_spreadsheet():
         ),
         ("heads train goat --backbone clip", "It has actors@"),
         ("heads train goat --backbone actors", "wrong kind of features"),
+        ("heads train goat --backbone flow", "It takes i3d or swin"),
+        (f"{GOAT} --out manifest.csv", "Choose another --out"),
         ("heads train lion --backbone clips", "goat, usdl, ridge"),
         (f"{GOAT} --set depth=3", "Its options: "),
         (f"{GOAT} --set width=130", "multiple of heads"),
@@ -249,10 +279,11 @@ def test_unusable_manifests_and_entries_say_what_to_do():
     refuse(GOAT, "nothing to learn")
     manifest()
     view = view_of()
-    view.cache.entry_path(view.find("clips").recipe, view.sources.known["5"]).write_bytes(b"")
-    refuse(GOAT, "is damaged", "'5'", "pipe extract-clips")
+    for id in ("0", "5", "9"):
+        view.cache.entry_path(view.find("clips").recipe, view.sources.known[id]).write_bytes(b"")
+    refuse(GOAT, "is damaged", "'0'", "'5'", "'9'", "pipe extract-clips")
     Path("3.mp4").write_text("edited")
-    refuse(GOAT, "no entry for 2 videos: row 5 (3), row 7 (5)", "pipe extract-clips")
+    refuse(GOAT, "no entry for 4 videos: row 2 (0), row 5 (3), row 7 (5)", "pipe extract-clips")
 
 
 def test_extract_makes_just_the_missing_entries_with_the_same_recipe(i3d_weights):

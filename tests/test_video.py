@@ -18,6 +18,7 @@ ENCODINGS = [
     ("a.mkv", "libx265", {"x265-params": "keyint=25:log-level=none"}),
     ("a.ts", "libx264", {"g": "25"}),
     ("a.mpg", "mpeg2video", {"g": "12", "bf": "2", "b": "2M"}),
+    ("h264.mpg", "libx264", {"g": "25"}),
     ("a.avi", "mpeg4", {"g": "25", "bf": "2", "b": "2M"}),
     ("h264.avi", "libx264", {"g": "25"}),
     ("a.webm", "libvpx", {"g": "25"}),

@@ -14,7 +14,8 @@ class Task(Protocol):
     column: str  # of the manifest
     baseline: str  # the head that every run is compared with
 
-    def check_training_set(self, train: Sequence[Example]) -> None: ...
+    def check_targets(self, targets: list) -> None:
+        """Refuse a training set that nothing can be learnt from."""
 
     def error(self, examples: Sequence[Example], predictions: np.ndarray) -> float:
         """What the choice of epoch minimises."""

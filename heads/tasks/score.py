@@ -31,14 +31,14 @@ class ScoreTask:
     column = "score"
     baseline = "ridge"
 
-    def check_training_set(self, train: Sequence[Example]) -> None:
-        if len(train) < MIN_TRAINING_VIDEOS:
+    def check_targets(self, targets: list) -> None:
+        if len(targets) < MIN_TRAINING_VIDEOS:
             raise InputError(
-                f"Only {len(train)} scored videos are in the train split. "
+                f"Only {len(targets)} scored videos are in the train split. "
                 f"A score head needs {MIN_TRAINING_VIDEOS} to run at all, and some dozens to learn."
             )
-        if np.ptp(_truth(train)) == 0:
-            raise InputError(f"Every training video has the score {train[0].target:g}, so there is nothing to learn.")
+        if np.ptp(targets) == 0:
+            raise InputError(f"Every training video has the score {targets[0]:g}, so there is nothing to learn.")
 
     def error(self, examples: Sequence[Example], predictions: np.ndarray) -> float:
         return float(np.sqrt(np.square(predictions - _truth(examples)).mean()))  # ranks of a few videos are too noisy
@@ -83,6 +83,8 @@ class ScoreTask:
         test = metrics.get("test")
         if not test:
             return ["There is no test split, so nothing here measures the model on unseen videos."]
+        if test["videos"] < MIN_VIDEOS_FOR_INTERVAL:
+            return [f"The test split is too small to judge by: it needs at least {MIN_VIDEOS_FOR_INTERVAL} videos."]
         lines = []
         if by_category := test.get("spearman_by_category"):
             listed = ", ".join(f"{name} {_shown(by_category, name, 3)}" for name in by_category)

@@ -58,6 +58,10 @@ class Extractor(Options):
             raise InputError(f"{cls.kind} has no preset {preset!r}. Its presets: {', '.join(cls.presets) or 'none'}.")
         return cls(**{**(cls.presets[preset] if preset else {}), **values})
 
+    @property
+    def cpu_only(self) -> bool:
+        return False
+
     def sampling(self) -> Sampling:
         """Not called for an extractor with an upstream, whose rows it shares."""
         raise NotImplementedError

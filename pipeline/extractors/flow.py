@@ -62,6 +62,10 @@ class Flow(Extractor):
         height, width = map(int, self.size.lower().split("x"))
         return height, width
 
+    @property
+    def cpu_only(self) -> bool:
+        return self.model == "dis"
+
     def sampling(self) -> Sampling:
         return FramePairs(None if self.frames == "all" else int(self.frames))
 

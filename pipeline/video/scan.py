@@ -111,7 +111,8 @@ def _timing(
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
     """The last four fields of `Scan`."""
     tick = float(stream.time_base or 0)
-    nominal_step = 1 / float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
+    stated_step = float(np.median([packet[2] for packet in packets])) * tick
+    nominal_step = stated_step or 1 / float(stream.average_rate or stream.guessed_rate or FALLBACK_FPS)
     dts = np.array([packet[1] for packet in packets if packet[1] is not None], np.int64)
     all_pts = {packet[0] for packet in packets}
     no_keyframes = np.empty(0, np.int64)
