@@ -23,6 +23,7 @@ SPOOL_BYTES = 1 << 22  # rows beyond this wait on disk, so that memory does not 
 HDF5_FORMAT = ("v110", "v110")  # a format whose own metadata carries checksums
 
 Arrays = dict[str, np.ndarray]
+RowChoice = slice | np.ndarray  # a range, or row numbers in any order
 
 
 class CorruptFile(Exception):
@@ -100,7 +101,7 @@ class EntryWriter:
         file.attrs["index"] = np.bytes_(json.dumps({"key": _entry_key(self._recipe, self._source), "arrays": index}))
 
 
-def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: slice) -> Arrays:
+def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: RowChoice) -> Arrays:
     """Open, read, check and close. Of `names`, those that the entry holds are returned."""
     try:
         with h5py.File(path, "r", locking=False) as file:
@@ -116,7 +117,18 @@ def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] 
         raise CorruptFile("its HDF5 structure cannot be read") from error
 
 
-def _read_checked(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray:
+def _read_checked(dataset: h5py.Dataset, index: dict, rows: RowChoice) -> np.ndarray:
+    if isinstance(rows, slice):
+        return _read_range(dataset, index, rows)
+    block_rows, chosen = index["block_rows"], np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
+    blocks, within = np.divmod(np.arange(len(dataset))[rows], block_rows)
+    for block in np.unique(blocks):
+        held = _read_range(dataset, index, slice(block * block_rows, (block + 1) * block_rows))
+        chosen[blocks == block] = held[within[blocks == block]]
+    return chosen
+
+
+def _read_range(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray:
     start, stop, step = rows.indices(len(dataset))
     if step < 1:
         raise ValueError("rows must run forwards")

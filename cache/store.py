@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cache.digests import Digests
-from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, read_entry
+from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, read_entry
 from cache.files import TEMPORARY_SUFFIX, read_json, write_json
 from cache.recipe import Recipe, Source
 from data_manifests import InputError
@@ -110,7 +110,7 @@ class Cache:
         return EntryWriter(self.entry_path(recipe, source), recipe, source)
 
     def read(
-        self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: slice = slice(None)
+        self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: RowChoice = slice(None)
     ) -> Arrays:
         """An entry's arrays, checked. A damaged entry is set aside, so that extraction makes it again."""
         path = self.entry_path(features.recipe, source)

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from cache import DEFAULT_CACHE
-from cache.entry import Arrays
+from cache.entry import Arrays, RowChoice
 from cache.files import atomic_path
 from cache.sources import find_sources
 from cache.store import Cache, DamagedEntry, FeatureSet
@@ -43,9 +43,11 @@ class CacheView:
         held, known = self.cache.held(features.recipe), self.sources.known
         return [row for row in rows if row.id not in known or known[row.id].key not in held]
 
-    def read(self, features: FeatureSet, id: str, names: Iterable[str] | None = None) -> Arrays:
+    def read(
+        self, features: FeatureSet, id: str, names: Iterable[str] | None = None, rows: RowChoice = slice(None)
+    ) -> Arrays:
         try:
-            return self.cache.read(features, self.sources.known[id], names)
+            return self.cache.read(features, self.sources.known[id], names, rows)
         except DamagedEntry as error:
             remedy = f"It was for {id!r}; make it again with `{self.command(features.command)}`."
             raise DamagedEntry(f"{error} {remedy}") from None

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from data_manifests.errors import InputError, bullet_list, count
 from data_manifests.media import VIDEO_SUFFIXES
-from data_manifests.table import Table, read_table
+from data_manifests.table import Table, parse_number, read_table
 
-COLUMNS = ("video", "id", "label", "score", "segments", "split", "group", "start", "end", "category", "fps")
+COLUMNS = ("video", "id", "label", "merged", "score", "segments", "split", "group", "start", "end", "category", "fps")
 SPLITS = ("train", "val", "test")
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -35,6 +36,7 @@ class Row:
     end: float | None = None
     category: str | None = None
     fps: float = DEFAULT_FOLDER_FPS  # frame folders only
+    merged: str | None = None  # a coarser class than `label`
     other: dict[str, str] = field(default_factory=dict)
 
 
@@ -42,9 +44,33 @@ class Row:
 class Manifest:
     path: Path
     rows: list[Row]
+    separator: str = ","
 
     def video_path(self, row: Row) -> Path:
         return self.path.parent / (row.video or "")
+
+    def with_target(self, column: str, source: str) -> "Manifest":
+        """The manifest with another of its columns in place of `label` or `score`."""
+        if source.casefold() == column:
+            return self
+        cells = [{"merged": row.merged or "", "category": row.category or "", **row.other} for row in self.rows]
+        filled = list(dict.fromkeys(name for each in cells for name, cell in each.items() if cell))
+        name = next((name for name in filled if name.casefold() == source.casefold()), None)
+        if name is None:
+            known = ", ".join([column, *filled])
+            raise InputError(
+                f"{self.path} has no values in a column named {source!r}. For --target, choose from: {known}."
+            )
+        rows, problems = [], []
+        for row, each in zip(self.rows, cells, strict=True):
+            text = each.get(name) or None
+            try:
+                target: Any = parse_number(text, self.separator) if text and column == "score" else text
+                rows.append(replace(row, **{column: target}, merged=None))
+            except ValueError as error:
+                problems.append(f"row {row.number}: {name} {text!r} {error}")
+        _refuse(self.path, problems)
+        return replace(self, rows=_with_one_spelling(rows, "label"))
 
 
 def read_manifest(path: str | Path) -> Manifest:
@@ -64,18 +90,22 @@ def read_manifest(path: str | Path) -> Manifest:
                 f"row {row.number}: the id {row.id!r} is already used in row {first_use[row.id]}; "
                 "remove one, or give each its own value in an `id` column"
             )
-    if problems:
-        raise InputError(f"{path} has {count(len(problems), 'problem')}:\n{bullet_list(problems, limit=100)}")
+    _refuse(path, problems)
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
-    for column in ("label", "group", "category"):
+    for column in ("label", "merged", "group", "category"):
         rows = _with_one_spelling(rows, column)
-    return Manifest(path, rows)
+    return Manifest(path, rows, table.separator)
 
 
 def default_id(video: str) -> str:
     stem, suffix = posixpath.splitext(video)
     return stem if suffix.lower() in VIDEO_SUFFIXES else video  # a dot in a folder's name is no extension
+
+
+def _refuse(path: Path, problems: list[str]) -> None:
+    if problems:
+        raise InputError(f"{path} has {count(len(problems), 'problem')}:\n{bullet_list(problems, limit=100)}")
 
 
 def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[str]) -> Row:
@@ -107,6 +137,7 @@ def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[
         id=text("id") or "",
         video=path("video"),
         label=text("label"),
+        merged=text("merged"),
         score=parsed("score", table.number),
         segments=path("segments"),
         split=split,

@@ -23,19 +23,23 @@ class Table:
     problems: list[str]
 
     def number(self, text: str) -> float:
-        """A finite number, with a decimal point or a decimal comma."""
-        if self.separator != ";" and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-            raise ValueError("could have a decimal or a thousands comma; write it with a decimal point or no comma")
-        spelled = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-        if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", spelled) or math.isinf(float(spelled)):
-            raise ValueError("is not a number; write one such as 87.5, or leave the cell empty")
-        return float(spelled)
+        return parse_number(text, self.separator)
 
     def seconds(self, text: str) -> float:
         """Seconds, or a clock time such as 1:23.5."""
         if not re.fullmatch(r"(\d+:){0,2}[\d.,][^:]*", text):
             raise ValueError("is not a time; write seconds (83.5) or minutes:seconds (1:23.5)")
         return round(sum(self.number(part) * 60**place for place, part in enumerate(reversed(text.split(":")))), 6)
+
+
+def parse_number(text: str, separator: str) -> float:
+    """A finite number, with a decimal point or a decimal comma, from a file with this separator."""
+    if separator != ";" and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError("could have a decimal or a thousands comma; write it with a decimal point or no comma")
+    spelled = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", spelled) or math.isinf(float(spelled)):
+        raise ValueError("is not a number; write one such as 87.5, or leave the cell empty")
+    return float(spelled)
 
 
 def read_table(path: Path, key_columns: Collection[str], known_columns: Collection[str]) -> Table:

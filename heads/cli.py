@@ -36,16 +36,20 @@ ExtractOption = Annotated[bool, typer.Option("--extract", help="Extract missing 
 @app.command()
 @reporting
 def train(
-    head: Annotated[str, typer.Argument(help="goat, usdl or ridge.")],
-    backbone: Annotated[str, typer.Option(help="NAME or NAME@KEY of the clip features, such as i3d or swin.")],
+    head: Annotated[str, typer.Argument(help="For scores: goat, usdl or ridge. For labels: flaming, dfwsgar or pool.")],
+    backbone: Annotated[str, typer.Option(help="NAME or NAME@KEY of the features, such as i3d, swin or resnet18.")],
     actors: Annotated[str, typer.Option(help="NAME or NAME@KEY of the actor features, for goat.")] = "actors",
+    flow: Annotated[str, typer.Option(help="NAME or NAME@KEY of the flow, for flaming.")] = "flow",
+    target: Annotated[str | None, typer.Option(help="The column to learn. [default: score or label]")] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/HEAD-BACKBONE-N]")] = None,
-    preset: Annotated[str | None, typer.Option(help="A paper's sizes and recipe: logo.")] = None,
+    preset: Annotated[str | None, typer.Option(help="A paper's sizes and recipe: logo, nba or volleyball.")] = None,
     extract: ExtractOption = False,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Never changes the split.")] = 0,
     epochs: Annotated[int | None, typer.Option(help="Passes over the training videos.")] = None,
     lr: Annotated[float | None, typer.Option(help="Learning rate.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Videos in a step.")] = None,
+    finetune: Annotated[bool, typer.Option("--finetune", help="Train the backbone too, from the videos.")] = False,
+    train_on: Annotated[str | None, typer.Option(help="train, or train+val to keep the last epoch.")] = None,
     regressor: Annotated[str | None, typer.Option(help="For goat: usdl.")] = None,
     guide: Annotated[str | None, typer.Option(help="For goat: group.")] = None,
     assignments: Annotated[
@@ -59,6 +63,7 @@ def train(
 ) -> None:
     """Train a head, and score it beside a linear baseline."""
     flags = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "regressor": regressor, "guide": guide}
+    flags |= {"finetune": finetune or None, "train_on": train_on}
     options = {name: value for name, value in flags.items() if value is not None} | parse_assignments(assignments or [])
     view = open_view(manifest, cache, record)
     from heads import experiment
@@ -68,6 +73,8 @@ def train(
         head,
         backbone,
         actors=actors,
+        flow=flow,
+        target=target,
         out=out,
         preset=preset,
         options=options,
@@ -137,14 +144,14 @@ def _consent(given: bool) -> Callable[[str], bool]:
 
 
 def _print_run(run: "Run") -> None:
-    from heads.models import HEADS
-
-    task, history = HEADS[run.head].task, run.history
-    print_table(task.table(run.head, run.metrics))
-    print("\n".join(["", *task.verdict(run.head, run.metrics)]))
+    history = run.history
+    for table in run.task.tables(run.head, run.metrics):
+        print_table(table)
+        print()
+    print("\n".join(run.task.verdict(run.head, run.metrics)))
     if history.val_errors and history.losses:
         untrained = " Training did not improve on the starting point." if history.chosen_epoch == 0 else ""
         print(f"Epoch {history.chosen_epoch} of {len(history.losses)} was chosen on val.{untrained}")
     elif history.losses:
-        print("There is no val split, so the last epoch was kept.")
+        print("No val split was held out, so the last epoch was kept.")
     print(f"Saved the run in {run.path}")

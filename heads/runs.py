@@ -91,7 +91,9 @@ class RunFolder:
         metrics: Mapping[str, Any],
     ) -> None:
         with atomic_path(self.path / "model.safetensors") as temporary:
-            temporary.write_bytes(safetensors.torch.save(models.state_dict()))
+            temporary.write_bytes(
+                safetensors.torch.save({name: each.contiguous() for name, each in models.state_dict().items()})
+            )
         with atomic_path(self.path / "predictions.csv") as temporary:
             write_table(temporary, ["id", "split", "truth", "prediction"], predictions)
         write_json(self.path / "history.json", history)

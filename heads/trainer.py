@@ -13,13 +13,18 @@ import torch
 
 from cache.files import atomic_path
 from data_manifests import InputError
-from heads.examples import Example, batches
+from heads.data.examples import Example, batches
 from heads.models.base import Head, Training
+from heads.tasks import Task
 from pipeline.devices import keep_freed_memory, pick_dtype
 
 log = logging.getLogger("groupact")
-CHECKPOINT_EVERY_SECONDS = 15
-PREDICTION_BATCH = 8
+NOTE_EVERY_SECONDS = 15
+CHECKPOINT_SHARE = 0.05  # of the time, at most: an epoch is saved unless it is that much quicker than saving
+
+
+class Diverged(InputError):
+    """These settings give numbers that are not finite."""
 
 
 @dataclass
@@ -31,6 +36,7 @@ class History:
 
 def fit(
     head: Head,
+    task: Task,
     train: Sequence[Example],
     val: Sequence[Example],
     settings: Training,
@@ -44,7 +50,8 @@ def fit(
         return History()
     keep_freed_memory()
     optimiser_type = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    optimiser = optimiser_type(head.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True)
+    groups = [{"params": parameters, "share": share} for parameters, share in head.rate_groups() if parameters]
+    optimiser = optimiser_type(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
     history, best = History(), copy.deepcopy(head.state_dict())
     if checkpoint and checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device, weights_only=True)
@@ -53,26 +60,29 @@ def fit(
         history, best = History(**saved["history"]), saved["best"]
         log.info(f"Resuming after epoch {len(history.losses)}")
     elif val:
-        history.val_errors.append(head.task.error(val, predict(head, val, device)))
+        history.val_errors.append(task.error(val, predict(head, val, device)))
 
-    started = saved_at = time.monotonic()
+    started = noted_at = next_save = time.monotonic()
     first = len(history.losses) + 1
     for epoch in range(first, settings.epochs + 1):
         torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
+        for group in optimiser.param_groups:
+            group["lr"] = group["share"] * learning_rate(settings, epoch)
         history.losses.append(_train_epoch(head, train, settings, optimiser, epoch, device))
         if val:
-            history.val_errors.append(head.task.error(val, predict(head, val, device)))
+            history.val_errors.append(task.error(val, predict(head, val, device)))
         if not val:
             history.chosen_epoch = epoch
         elif history.val_errors[epoch] < history.val_errors[history.chosen_epoch]:
             history.chosen_epoch, best = epoch, copy.deepcopy(head.state_dict())
-        if time.monotonic() - saved_at > CHECKPOINT_EVERY_SECONDS and epoch < settings.epochs:
-            if checkpoint:
-                state = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "best": best}
-                with atomic_path(checkpoint) as temporary:
-                    torch.save({**state, "history": vars(history)}, temporary)
-            saved_at = time.monotonic()
-            left = (saved_at - started) / (epoch - first + 1) * (settings.epochs - epoch)
+        if checkpoint and (now := time.monotonic()) >= next_save:
+            state = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "best": best}
+            with atomic_path(checkpoint) as temporary:
+                torch.save({**state, "history": vars(history)}, temporary)
+            next_save = now + (time.monotonic() - now) / CHECKPOINT_SHARE
+        if time.monotonic() - noted_at > NOTE_EVERY_SECONDS and epoch < settings.epochs:
+            noted_at = time.monotonic()
+            left = (noted_at - started) / (epoch - first + 1) * (settings.epochs - epoch)
             on_val = f", val error {history.val_errors[-1]:.4g}" if val else ""
             log.info(
                 f"epoch {epoch} of {settings.epochs}: loss {history.losses[-1]:.4g}{on_val}; {left / 60:.1f} min left"
@@ -82,12 +92,19 @@ def fit(
     return history
 
 
+def learning_rate(settings: Training, epoch: int) -> float:
+    """The ramp is DFWSGAR's: from a hundredth of the rate up to all of it, and down again. Epochs count from 1."""
+    if settings.schedule == "constant":
+        return settings.lr
+    return settings.lr * float(np.interp(epoch - 1, [0, settings.epochs / 6, settings.epochs], [0.01, 1, 0.01]))
+
+
 def predict(head: Head, examples: Sequence[Example], device: torch.device) -> np.ndarray:
     head.eval()
     with torch.no_grad():
-        predictions = torch.cat([head.predict(batch) for batch in batches(examples, PREDICTION_BATCH, device)])
+        predictions = torch.cat([head.predict(batch) for batch in batches(examples, head.prediction_batch, device)])
     if not predictions.isfinite().all():
-        raise InputError("The head's predictions are not finite. Train with a lower --lr.")
+        raise Diverged("The head's predictions are not finite. Train with a lower --lr.")
     return predictions.cpu().double().numpy()
 
 
@@ -102,13 +119,18 @@ def _train_epoch(
     head.train()
     in_bfloat16 = pick_dtype(device, settings.precision) == torch.bfloat16
     total = torch.zeros((), device=device)
-    for batch in batches(train, settings.batch_size, device, torch.randperm(len(train)).tolist()):
+    order, done, noted_at = torch.randperm(len(train)).tolist(), 0, time.monotonic()
+    for batch in batches(train, settings.batch_size, device, order, torch.initial_seed()):
         with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
             loss = head.loss(batch, (epoch - 1) / settings.epochs)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         total += loss.detach() * len(batch["index"])
+        done += len(batch["index"])
+        if time.monotonic() - noted_at > 2 * NOTE_EVERY_SECONDS:
+            log.info(f"epoch {epoch} of {settings.epochs}: {done:,} of {len(train):,} videos, loss {total / done:.4g}")
+            noted_at = time.monotonic()
     if not math.isfinite(mean_loss := float(total) / len(train)):
-        raise InputError(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
+        raise Diverged(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
     return mean_loss

@@ -29,7 +29,7 @@ from pipeline.terminal import (
 
 app = new_app("Run the heavy networks over your videos once, and cache their outputs.")
 
-PresetOption = Annotated[str | None, typer.Option("--preset", help="A paper's values: logo.")]
+PresetOption = Annotated[str | None, typer.Option("--preset", help="A paper's values: logo, nba or volleyball.")]
 BatchSizeOption = Annotated[int | None, typer.Option("--batch-size", min=1, max=4096, help="Changes only the speed.")]
 WorkersOption = Annotated[int | None, typer.Option("--workers", min=1, max=256, help="Videos decoded at once.")]
 OWN_TO_ONE_STAGE = ("model", "weights")  # the same value cannot suit two stages
@@ -81,7 +81,7 @@ def _add_extract_command(kind: type[Extractor]) -> None:
     def extract_one(
         *,
         preset: PresetOption = None,
-        name: Annotated[str, typer.Option(help="What to call these features.")] = kind.kind,
+        name: Annotated[str | None, typer.Option(help="What to call these features, if not the usual name.")] = None,
         manifest: ManifestOption = DEFAULT_MANIFEST,
         cache: CacheOption = DEFAULT_CACHE,
         record: RecordOption = None,
@@ -91,7 +91,8 @@ def _add_extract_command(kind: type[Extractor]) -> None:
         **options: Any,
     ) -> None:
         extractor = kind.configure(_given(options), preset)
-        _extract({name: extractor}, manifest, cache, record, device=device, batch_size=batch_size, workers=workers)
+        named = {extractor.default_name if name is None else name: extractor}
+        _extract(named, manifest, cache, record, device=device, batch_size=batch_size, workers=workers)
 
 
 for _kind in EXTRACTORS.values():
@@ -191,13 +192,17 @@ def _configure_stages(
         values[stage][name] = value
 
     with_preset = [stage for stage in values if preset in EXTRACTORS[stage].presets] or list(values)
-    names = {stage: own.pop("name", stage) for stage, own in values.items()}
+    given_names = {stage: own.pop("name", None) for stage, own in values.items()}
+    made = {
+        stage: EXTRACTORS[stage].configure(own, preset if stage in with_preset else None)
+        for stage, own in values.items()
+    }
+    names = {stage: given_names[stage] or extractor.default_name for stage, extractor in made.items()}
     if len(set(names.values())) < len(names):
         raise InputError("Two stages have the same name. Give each its own with --set STAGE.name=NAME.")
     extractors = {}
-    for stage, own in values.items():
-        extractor = EXTRACTORS[stage].configure(own, preset if stage in with_preset else None)
-        if (wanted := extractor.upstream()) and wanted.option not in own and wanted.default.kind in names:
+    for stage, extractor in made.items():
+        if (wanted := extractor.upstream()) and wanted.option not in values[stage] and wanted.default.kind in names:
             extractor = dataclasses.replace(extractor, **{wanted.option: names[wanted.default.kind]})
         extractors[names[stage]] = extractor
     return extractors

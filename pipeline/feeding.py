@@ -14,9 +14,8 @@ from cache.digests import Stamp
 from cache.recipe import Source
 from pipeline.sampling import Part, Rows
 from pipeline.stages import Stage
-from pipeline.video.base import Video, VideoError, View
-from pipeline.video.file import VideoFile
-from pipeline.video.folder import FrameFolder
+from pipeline.video.base import VideoError, View
+from pipeline.video.opening import open_video
 
 
 @dataclass(eq=False)
@@ -133,7 +132,7 @@ class _RowAssembler:
 
 
 def _decode(job: Job) -> Generator[Message, None, None]:
-    video = _open(job)
+    video = open_video(job.path, job.stamp, job.source)
     part = Part.of(video.edges, job.source.start, job.source.end)
     rows = {stage: stage.sampling.rows(part) for stage in job.stages}
     yield Opened(job, rows)
@@ -148,9 +147,3 @@ def _decode(job: Job) -> Generator[Message, None, None]:
                     rendered[assembler.view] = assembler.view.render(picture)
                 for index, frames in assembler.add(number, rendered[assembler.view]):
                     yield DecodedRow(job, stage, index, frames)
-
-
-def _open(job: Job) -> Video:
-    if job.stamp.frames and job.source.folder_fps:
-        return FrameFolder([job.path / name for name in job.stamp.frames], job.source.folder_fps)
-    return VideoFile(job.path, job.source.digest)

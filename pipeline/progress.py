@@ -63,10 +63,10 @@ class Progress:
         self._opened.update(rows.keys())
         self._planned_rows.update(rows)
 
-    def stored(self, stage: Stage, row_bytes: int) -> None:
-        self._rows += 1
+    def stored(self, stage: Stage, rows: int, size: int) -> None:
+        self._rows += rows
         if stage not in self._row_bytes:
-            self._row_bytes[stage] = row_bytes
+            self._row_bytes[stage] = size // rows
             self._tell_size(stage)
         self._show()
 
@@ -82,10 +82,10 @@ class Progress:
 
     def _tell_size(self, stage: Stage) -> None:
         size, free = int(self._expected_rows(stage) * self._row_bytes[stage]), shutil.disk_usage(self._cache_root).free
-        if size > min(LARGE_JOB_BYTES, free):
+        if stage.extractor.bulky or size > min(LARGE_JOB_BYTES, free):
             verdict = " It will not fit." if size > free else ""
             sizes = f"about {rich.filesize.decimal(size)}; the disk has {rich.filesize.decimal(free)} free"
-            log.warning(f"{stage.features.name} will take {sizes}.{verdict}")
+            (log.warning if verdict else log.info)(f"{stage.features.name} will take {sizes}.{verdict}")
 
     def _show(self) -> None:
         now, total = time.monotonic(), sum(map(self._expected_rows, self._jobs))

@@ -110,7 +110,8 @@ class _Runner:
         for stage in job.stages:
             if stage.upstream and stage.upstream not in job.stages:
                 try:
-                    work.upstream_rows[stage] = deque(_each_row(self.cache.read(stage.upstream.features, job.source)))
+                    stored = self.cache.read(stage.upstream.features, job.source)
+                    work.upstream_rows[stage] = deque(_split(stored, len(stored["times"])))
                 except DamagedEntry as error:
                     return self._fail(job, f"{error} Run the command again.")
         return None
@@ -128,7 +129,7 @@ class _Runner:
         waiting, upstream_rows = work.waiting[stage], work.upstream_rows[stage]
         while waiting and (upstream_rows or not stage.upstream):
             row = waiting.popleft()
-            key = (stage, row.frames[0].shape)
+            key = (stage, (len(row.frames), *row.frames[0].shape))
             self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if stage.upstream else {}))
             if len(self.filling[key]) == self.batch_sizes[stage]:
                 self._submit(key)
@@ -144,19 +145,22 @@ class _Runner:
 
     def _collect(self) -> None:
         items, future = self.running.popleft()
-        for (row, _), arrays in zip(items, _each_row(future.result()), strict=True):
+        for (row, _), arrays in zip(items, _split(future.result(), len(items)), strict=True):
             if row.job in self.work:
                 self._store(row, arrays)
 
     def _store(self, row: DecodedRow, arrays: Arrays) -> None:
         job, stage, work = row.job, row.stage, self.work[row.job]
+        step = work.rows[stage].rows_per_item
+        times = work.rows[stage].times[row.index * step : (row.index + 1) * step]
+        arrays = {name: array[: len(times)] for name, array in arrays.items()}
         try:
-            work.writers[stage].append({**arrays, "times": work.rows[stage].times[row.index : row.index + 1]})
+            work.writers[stage].append({**arrays, "times": times})
         except NotFinite as error:
             return self._fail(job, f"{error}; check the weights, or try --precision exact")
         if (tally := stage.extractor.tally(arrays)) is not None:
             work.tallies[stage] += tally.tolist()
-        self.progress.stored(stage, sum(array.nbytes for array in arrays.values()))
+        self.progress.stored(stage, len(times), sum(array.nbytes for array in arrays.values()))
         for reader in job.stages:
             if reader.upstream is stage:
                 work.upstream_rows[reader].append(arrays)
@@ -196,6 +200,6 @@ def _compute(compute: Compute, items: list[_Item], frame_numbers: np.ndarray) ->
     return compute(Batch(frames, frame_numbers, upstream))
 
 
-def _each_row(arrays: Arrays) -> list[Arrays]:
-    rows = len(next(iter(arrays.values())))
-    return [{name: array[row : row + 1] for name, array in arrays.items()} for row in range(rows)]
+def _split(arrays: Arrays, parts: int) -> list[Arrays]:
+    pieces = zip(*(np.split(array, parts) for array in arrays.values()), strict=True)
+    return [dict(zip(arrays, piece, strict=True)) for piece in pieces]

@@ -11,12 +11,14 @@ from pipeline.video.base import VideoError
 TIME_TOLERANCE = 1e-3  # seconds; Matroska and FLV round their timestamps to this
 LATE_END_ALLOWED = 1.0  # seconds that a row's end may lie past the video's, from rounding
 LOGO_CLIP_FRAMES = 16
+FRAMES_PER_RUN, MAX_PASS_FRAMES = 4, 72
 
 
 @dataclass(frozen=True)
 class Rows:
-    frames: np.ndarray  # (rows, frames per row) frame numbers in the file
+    frames: np.ndarray  # (items, frames per item) frame numbers in the file; an item is one input of the network
     times: np.ndarray  # (rows, 2) start and end, in seconds on the file's clock
+    rows_per_item: int = 1  # the last item may give more rows than are left
 
 
 @dataclass(frozen=True)
@@ -142,16 +144,48 @@ class KeyFrames(Sampling):
 
 
 @dataclass(frozen=True)
-class FramePairs(Sampling):
-    """The middle frames of `frames` equal runs (None: all), each with the file's next frame, or else its previous."""
+class Frames(Sampling):
+    """The middle frames of `frames` equal runs (None: all frames)."""
 
-    rule = "frame pairs"
+    rule = "frames"
 
     frames: int | None
 
     def rows(self, part: Part) -> Rows:
-        numbers = part.numbers
-        if self.frames:
-            numbers = numbers[(2 * np.arange(self.frames) + 1) * len(numbers) // (2 * self.frames)]
-        partners = np.where(numbers + 2 < len(part.edges), numbers + 1, np.maximum(numbers - 1, 0))
-        return Rows(np.stack([numbers, partners], axis=1), part.rows(numbers[:, None]).times)
+        return part.rows(part.numbers[middles(len(part.numbers), self.frames or len(part.numbers))][:, None])
+
+
+@dataclass(frozen=True)
+class FramePairs(Frames):
+    """Each of those frames with the file's next frame, or else its previous."""
+
+    rule = "frame pairs"
+
+    def rows(self, part: Part) -> Rows:
+        single = super().rows(part)
+        partners = np.where(single.frames + 2 < len(part.edges), single.frames + 1, np.maximum(single.frames - 1, 0))
+        return Rows(np.hstack([single.frames, partners]), single.times)
+
+
+@dataclass(frozen=True)
+class FramePasses(Frames):
+    """The same rows for a video network, which sees several frames of each run, and many runs in one pass."""
+
+    rule = "passes over frames"
+
+    @property
+    def frames_per_row(self) -> int:
+        return FRAMES_PER_RUN if self.frames else 1
+
+    def rows(self, part: Part) -> Rows:
+        times = super().rows(part).times
+        frames = part.numbers[middles(len(part.numbers), len(times) * self.frames_per_row)]
+        passes = math.ceil(len(frames) / MAX_PASS_FRAMES)
+        rows_per_pass = math.ceil(len(times) / passes)
+        frames = np.pad(frames, (0, -len(frames) % (rows_per_pass * self.frames_per_row)), mode="edge")
+        return Rows(frames.reshape(-1, rows_per_pass * self.frames_per_row), times, rows_per_pass)
+
+
+def middles(length: int, runs: int) -> np.ndarray:
+    """The middle index of each of `runs` equal runs."""
+    return (2 * np.arange(runs) + 1) * length // (2 * runs)

@@ -30,7 +30,7 @@ class Stage:
         if now.key != then.key:
             changed = ", ".join(name for name, value in now.facts().items() if then.facts().get(name) != value)
             raise InputError(
-                f"No entries can be added to {self.features.handle}, because this has changed since it was made: "
+                f"{self.features.handle} cannot be built on, because this has changed since it was made: "
                 f"{changed}. Make it afresh with:\n  {self.features.command}"
             )
 

@@ -9,11 +9,11 @@ from sklearn.linear_model import Ridge as PlainRidge
 
 from cache.recipe import Recipe
 from cache.store import FeatureSet
-from heads.examples import Example, batches, join_by_time
+from heads.data.examples import Example, batches, join_by_time
 from heads.models.base import Training
-from heads.models.goat import Goat, GoatSettings, RelationGraph, TemporalFusion
-from heads.models.ridge import PENALTIES_PER_FEATURE, Ridge
-from heads.models.usdl import Usdl, UsdlSettings
+from heads.models.score.goat import Goat, GoatSettings, RelationGraph, TemporalFusion
+from heads.models.score.ridge import PENALTIES_PER_FEATURE, Ridge
+from heads.models.score.usdl import Usdl, UsdlSettings
 from heads.tasks.score import ScoreTask
 
 WIDTHS = {"mean": 12, "clips": 12, "actors.features": 6}

@@ -14,7 +14,7 @@ from pipeline.networks import i3d, swin
 from pipeline.networks.actor_encoder import ActorEncoder
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
-from pipeline.networks.layers import Normalise
+from pipeline.networks.layers import Normalise, flow_at_any_size
 from tests.support import relative_error
 
 PIERGIAJ_NAMES = [
@@ -111,15 +111,17 @@ def test_flownet2_matches_the_reference_from_both_checkpoint_forms(shared, flown
     pairs = torch.from_numpy(np.stack([reference["frames"], reference["frames"][::-1]]))
     torch.save({"state_dict": torch.load(flownet2_weights)["state_dict"], "hyper_parameters": {}}, "ptlflow.ckpt")
     for path in (flownet2_weights, tmp_path / "ptlflow.ckpt"):
-        flow = infer(FlowNet2(Checkpoint.read(path, "FlowNet2")), pairs, device)
+        flow = flow_at_any_size(
+            FlowNet2(Checkpoint.read(path, "FlowNet2")).to(device), torch.as_tensor(pairs).to(device)
+        ).cpu()
         assert relative_error(flow[0], reference["flow"]) < 1e-3
     (tmp_path / "ptlflow.ckpt").unlink()
 
 
 def test_flownet2_gives_pixels_of_the_frame_at_any_size(flownet2_weights, monkeypatch):
     network = FlowNet2(Checkpoint.read(flownet2_weights, "FlowNet2"))
-    monkeypatch.setattr(network, "_estimate", lambda pairs: torch.full((1, 2, *pairs.shape[3:]), 8.0))
-    flow = network(torch.zeros(1, 2, 48, 112, 3))  # run at 64 x 128
+    monkeypatch.setattr(network, "forward", lambda pairs: torch.full((1, 2, *pairs.shape[3:]), 8.0))
+    flow = flow_at_any_size(network, torch.zeros(1, 2, 48, 112, 3))  # run at 64 x 128
     assert flow.shape == (1, 2, 48, 112)
     assert flow[0, :, 5, 5].tolist() == [7.0, 6.0]
 

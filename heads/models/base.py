@@ -1,8 +1,8 @@
 """What a head declares, and the settings that the trainer reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from cache.store import FeatureSet
 from data_manifests.options import Options, option
-from heads.examples import Batch, Example
+from heads.data.examples import Batch, Example
+from heads.data.roles import CLIPS, Needs
 from heads.tasks import Task
 
 SPREAD_FLOOR = 0.1  # of the mean spread: a feature that barely moves in training must not explode later
@@ -24,28 +25,53 @@ class Training(Options):
     weight_decay: float = option(0.05, "Weight decay.", least=0)
     optimiser: Literal["adamw", "adam"] = option("adamw", "adam adds the decay to the gradient.")
     precision: Literal["exact", "fast"] = option("exact", "fast trains in bfloat16 where the hardware gains.")
+    schedule: Literal["constant", "ramp"] = option("constant", "ramp rises for a sixth of the epochs, then falls.")
+    train_on: Literal["train", "train+val"] = option("train", "With train+val, the last epoch is kept.")
 
 
 @dataclass(frozen=True)
 class Preset:
-    values: dict[str, Any]
+    """How a preset fits the features at hand."""
+
+    values: dict[str, Any]  # that depend on them
     departures: list[str]  # from the paper, whatever the settings
 
 
 class Head(nn.Module):
-    task: ClassVar[Task]
+    task_type: ClassVar[type[Task]]
     settings_type: ClassVar[type[Training]] = Training
-    roles: ClassVar[tuple[str, ...]] = ("backbone",)
-    max_rows: ClassVar[int | None] = None  # longer videos are averaged down to this
-    preset_names: ClassVar[tuple[str, ...]] = ()
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    prediction_batch: ClassVar[int] = 8
 
     def __init__(self, settings: Any, widths: Mapping[str, int]) -> None:
-        """`widths` gives the last axis of each input."""
+        """`widths` gives the last axis of each held input, and what the task adds."""
         super().__init__()
 
     @classmethod
-    def preset(cls, name: str, features: Mapping[str, FeatureSet]) -> Preset:
+    def build(cls, settings: Any, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
+        return cls(settings, widths)
+
+    @classmethod
+    def needs(cls, settings: Any) -> Needs:
+        return Needs({"backbone": CLIPS})
+
+    @classmethod
+    def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
+        """Default settings that depend on the features."""
+        return {}
+
+    @classmethod
+    def fit_preset(cls, name: str, settings: Any, features: Mapping[str, FeatureSet]) -> Preset:
         raise NotImplementedError
+
+    @property
+    def loads_backbone(self) -> bool:
+        """Whether `prepare` reads the backbone's weight file."""
+        return False
+
+    def rate_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        """All parameters, in groups with the share of the learning rate that each gets."""
+        return [(list(self.parameters()), 1.0)]
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse examples, of any split, that these settings cannot take."""
@@ -61,6 +87,14 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
+def kaiming_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.kaiming_normal_(layer.weight)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
 class Standardise(nn.Module):
     """Zero mean and about unit spread for each feature. The identity until it is fitted."""
 
@@ -72,13 +106,15 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
 
-    def fit(self, parts: Sequence[np.ndarray]) -> None:
-        """From (rows, width) arrays."""
-        rows = max(1, sum(map(len, parts)))
-        mean = np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0) / rows
-        spread = np.sqrt(np.sum([np.square(part - mean).sum(axis=0) for part in parts], axis=0) / rows)
+    def fit(self, parts: Iterable[np.ndarray]) -> None:
+        """From (rows, width) arrays, one at a time."""
+        rows, sums, squares = 0, np.zeros(len(self.mean)), np.zeros(len(self.mean))
+        for part in (part.astype(np.float64) for part in parts):
+            rows, sums, squares = rows + len(part), sums + part.sum(axis=0), squares + np.square(part).sum(axis=0)
+        mean = sums / max(1, rows)
+        spread = np.sqrt((squares / max(1, rows) - np.square(mean)).clip(min=0))
         self.mean.copy_(torch.from_numpy(mean))
         self.spread.copy_(torch.from_numpy(np.maximum(spread, SPREAD_FLOOR * spread.mean() or 1.0)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.spread
+        return (x - self.mean.to(x.dtype)).div_(self.spread.to(x.dtype))

@@ -6,13 +6,12 @@ import numpy as np
 from scipy.stats import rankdata
 
 from data_manifests import InputError
-from heads.examples import Example
-from heads.tasks import Metrics
+from heads.data.examples import Example
+from heads.data.partition import UsedRow
+from heads.tasks import MIN_VIDEOS_FOR_INTERVAL, Metrics, Task, number, result_lines, shown
 
 RESAMPLES = 2000
 MIN_TRAINING_VIDEOS = 3
-MIN_VIDEOS_FOR_INTERVAL = 5
-FEW_TEST_VIDEOS = 30
 
 
 def spearman(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
@@ -27,18 +26,23 @@ def relative_l2(truth: np.ndarray, prediction: np.ndarray, score_range: float) -
     return 100 * np.square((prediction - truth) / (score_range or np.nan)).mean(-1)
 
 
-class ScoreTask:
+class ScoreTask(Task):
     column = "score"
     baseline = "ridge"
+    main_metric = ("spearman", "Spearman", 3)
 
-    def check_targets(self, targets: list) -> None:
-        if len(targets) < MIN_TRAINING_VIDEOS:
+    def __init__(self, train: Sequence[UsedRow]) -> None:
+        self.scores = np.array([row.target for row in train])
+        if len(train) < MIN_TRAINING_VIDEOS:
             raise InputError(
-                f"Only {len(targets)} scored videos are in the train split. "
+                f"Only {len(train)} scored videos are in the train split. "
                 f"A score head needs {MIN_TRAINING_VIDEOS} to run at all, and some dozens to learn."
             )
-        if np.ptp(targets) == 0:
-            raise InputError(f"Every training video has the score {targets[0]:g}, so there is nothing to learn.")
+        if np.ptp(self.scores) == 0:
+            raise InputError(f"Every training video has the score {self.scores[0]:g}, so there is nothing to learn.")
+
+    def decode(self, prediction: np.ndarray) -> float:
+        return float(str(np.float32(prediction)))  # the shortest digits that give this float32
 
     def error(self, examples: Sequence[Example], predictions: np.ndarray) -> float:
         return float(np.sqrt(np.square(predictions - _truth(examples)).mean()))  # ranks of a few videos are too noisy
@@ -57,54 +61,37 @@ class ScoreTask:
                 for name in np.unique(categories)
             }
             defined = np.array([rho for rho in each.values() if np.isfinite(rho)]).clip(-0.999, 0.999)
-            metrics["spearman_by_category"] = {name: _number(rho) for name, rho in each.items()}
-            metrics["spearman_fisher_mean"] = _number(np.tanh(np.arctanh(defined).mean())) if len(defined) else None
+            metrics["spearman_by_category"] = {name: number(rho) for name, rho in each.items()}
+            metrics["spearman_fisher_mean"] = number(np.tanh(np.arctanh(defined).mean())) if len(defined) else None
         return metrics
 
-    def comparison(self, test: Sequence[Example], head: np.ndarray, baseline: np.ndarray, targets: list) -> Metrics:
+    def comparison(self, test: Sequence[Example], head: np.ndarray, baseline: np.ndarray) -> Metrics:
         truth = _truth(test)
-        constant = np.full(len(test), np.mean(targets))
+        constant = np.full(len(test), self.scores.mean())
         return {
             **_with_interval("spearman_gain", lambda t, h, b: spearman(t, h) - spearman(t, b), truth, head, baseline),
-            "r_l2_of_mean_score": _number(relative_l2(truth, constant, np.ptp(truth))),
+            "r_l2_of_mean_score": number(relative_l2(truth, constant, np.ptp(truth))),
         }
 
-    def table(self, head: str, metrics: Metrics) -> list[list[str]]:
-        lines = [(head, "val", "val"), (head, "test", "test"), ("linear baseline", "test", "baseline")]
-        table = [["", "split", "videos", "Spearman [95% interval]", "R-l2 x100 [95% interval]"]]
-        for name, split, key in lines:
-            if own := metrics.get(key):
-                table.append([name, split, str(own["videos"]), _shown(own, "spearman", 3), _shown(own, "r_l2", 2)])
+    def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
+        lines = [
+            [*cells, shown(own, "spearman", 3), shown(own, "r_l2", 2)] for cells, own in result_lines(head, metrics)
+        ]
         if test := metrics.get("test"):
-            table.append(["mean score", "test", str(test["videos"]), "-", _shown(test, "r_l2_of_mean_score", 2)])
-        return table
+            lines.append(["mean score", "test", str(test["videos"]), "-", shown(test, "r_l2_of_mean_score", 2)])
+        return (
+            [[["", "split", "videos", "Spearman [95% interval]", "R-l2 x100 [95% interval]"], *lines]] if lines else []
+        )
 
-    def verdict(self, head: str, metrics: Metrics) -> list[str]:
-        test = metrics.get("test")
-        if not test:
-            return ["There is no test split, so nothing here measures the model on unseen videos."]
-        if test["videos"] < MIN_VIDEOS_FOR_INTERVAL:
-            return [f"The test split is too small to judge by: it needs at least {MIN_VIDEOS_FOR_INTERVAL} videos."]
+    def remarks(self, head: str, test: Metrics) -> list[str]:
         lines = []
         if by_category := test.get("spearman_by_category"):
-            listed = ", ".join(f"{name} {_shown(by_category, name, 3)}" for name in by_category)
-            lines.append(f"Test Spearman by category: {listed}; Fisher mean {_shown(test, 'spearman_fisher_mean', 3)}.")
-        gain, interval = test["spearman_gain"], test["spearman_gain_ci"]
-        difference = f"Spearman difference {_shown(test, 'spearman_gain', 3)}"
-        if head == self.baseline:
-            lines.append(f"{head} is the linear baseline that other heads are compared with.")
-        elif gain is None or gain <= 0:
-            lines.append(f"{head} does not beat the linear baseline: {difference}.")
-        elif interval is None or interval[0] <= 0:
-            lines.append(f"{head} does not clearly beat the linear baseline: {difference} is within noise.")
-        else:
-            lines.append(f"{head} beats the linear baseline: {difference}.")
+            listed = ", ".join(f"{name} {shown(by_category, name, 3)}" for name in by_category)
+            lines.append(f"Test Spearman by category: {listed}; Fisher mean {shown(test, 'spearman_fisher_mean', 3)}.")
         if test["r_l2"] is not None and test["r_l2"] >= test["r_l2_of_mean_score"]:
             lines.append(
                 f"Its errors are no smaller than those of always predicting the mean score. Do not rely on {head}."
             )
-        if test["videos"] < FEW_TEST_VIDEOS:
-            lines.append(f"With {test['videos']} test videos, go by the intervals more than by the figures.")
         return lines
 
 
@@ -119,18 +106,5 @@ def _with_interval(name: str, statistic: Callable[..., np.ndarray], *columns: np
         picks = np.random.default_rng(0).integers(videos, size=(RESAMPLES, videos))
         values = statistic(*(column[picks] for column in columns))
         if np.isfinite(values).any():
-            interval = [_number(bound) for bound in np.nanpercentile(values, [2.5, 97.5])]
-    return {name: _number(statistic(*columns)), f"{name}_ci": interval}
-
-
-def _number(value: np.ndarray | float) -> float | None:
-    return round(float(value), 8) if np.isfinite(value) else None
-
-
-def _shown(metrics: Metrics, name: str, digits: int) -> str:
-    if metrics[name] is None:
-        return "undefined"
-    interval = metrics.get(f"{name}_ci")
-    return f"{metrics[name]:.{digits}f}" + (
-        f" [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else ""
-    )
+            interval = [number(bound) for bound in np.nanpercentile(values, [2.5, 97.5])]
+    return {name: number(statistic(*columns)), f"{name}_ci": interval}

@@ -5,8 +5,16 @@ from pipeline.extractors.base import Extractor
 from pipeline.extractors.boxes import Boxes
 from pipeline.extractors.flow import Flow
 from pipeline.extractors.i3d import I3D
+from pipeline.extractors.maps import Maps
 from pipeline.extractors.swin import Swin
 
-EXTRACTORS: dict[str, type[Extractor]] = {"i3d": I3D, "swin": Swin, "flow": Flow, "boxes": Boxes, "actors": Actors}
+EXTRACTORS: dict[str, type[Extractor]] = {
+    "i3d": I3D,
+    "swin": Swin,
+    "flow": Flow,
+    "maps": Maps,
+    "boxes": Boxes,
+    "actors": Actors,
+}
 
-__all__ = ["EXTRACTORS", "I3D", "Actors", "Boxes", "Extractor", "Flow", "Swin"]
+__all__ = ["EXTRACTORS", "I3D", "Actors", "Boxes", "Extractor", "Flow", "Maps", "Swin"]

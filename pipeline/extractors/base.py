@@ -48,6 +48,7 @@ class Extractor(Options):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     gpu_batch_size: ClassVar[int] = 16
     cheaper: ClassVar[str]  # options to suggest when a job will take hours
+    bulky: ClassVar[bool] = False  # state every job's size, not only a large one's
 
     precision: Literal["fast", "exact"] = option("fast", "fast uses bfloat16 where the hardware gains; exact, float32.")
 
@@ -57,6 +58,10 @@ class Extractor(Options):
         if preset is not None and preset not in cls.presets:
             raise InputError(f"{cls.kind} has no preset {preset!r}. Its presets: {', '.join(cls.presets) or 'none'}.")
         return cls(**{**(cls.presets[preset] if preset else {}), **values})
+
+    @property
+    def default_name(self) -> str:
+        return self.kind
 
     @property
     def cpu_only(self) -> bool:
@@ -97,7 +102,7 @@ class Extractor(Options):
             value = getattr(self, field.name)
             if value != field.default:
                 words += [flag(field.name)] if value is True else [flag(field.name), str(value)]
-        return shlex.join(words if name == self.kind else [*words, "--name", name])
+        return shlex.join(words if name == self.default_name else [*words, "--name", name])
 
     def _resolve_path(self, option_name: str) -> None:
         """Make an option that names a local file absolute, so that the saved command works from any folder."""

@@ -20,11 +20,7 @@ class ActorEncoder:
             children = dict(InceptionV3(norm_eps=1e-3).named_children())
         names = list(children)[: list(children).index(COARSE_TAP) + 1]
         for name in names:
-            tensors = {
-                key: torch.tensor(0) if "num_batches" in key else checkpoint.take(f"{name}.{key}", *tensor.shape)
-                for key, tensor in children[name].state_dict().items()
-            }
-            children[name].load_state_dict(tensors, assign=True)
+            checkpoint.load_into(children[name], f"{name}.")
         layers = nn.Sequential(*(children[name] for name in names)).eval().requires_grad_(False)
         fold_norms(layers, torch.zeros(1, 3, 224, 224))
         layers.to(device, dtype)

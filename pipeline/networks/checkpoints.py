@@ -32,6 +32,13 @@ class Checkpoint:
             ) from error
         return cls(tensors, f"{path} does not hold {network} weights")
 
+    def load_into(self, module: torch.nn.Module, prefix: str = "") -> None:
+        tensors = {
+            name: torch.tensor(0) if "num_batches" in name else self.take(prefix + name, *tensor.shape)
+            for name, tensor in module.state_dict().items()
+        }
+        module.load_state_dict(tensors, assign=True)
+
     def take(self, name: str, *shape: int) -> torch.Tensor:
         if name not in self.tensors:
             raise InputError(f"{self.description}: it has no tensor {name!r}. Check --weights and --model.")

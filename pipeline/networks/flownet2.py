@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.layers import LEAKY_SLOPE, Activation, Conv
+from pipeline.networks.mmflow_names import is_mmflow, with_nvidia_names
 
 FLOW_SCALE = 20
 SIDE_MULTIPLE = 64
@@ -22,27 +23,25 @@ SD_LEVELS = [*FUSION_LEVELS, ["conv3", "conv3_1"], *TAIL]
 
 
 class FlowNet2(nn.Module):
+    """mmflow trained its weights with four other conventions, which are followed when its names are found."""
+
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.flownetc = CorrelationNet(checkpoint, "flownetc")
+        self.mmflow = is_mmflow(checkpoint)
+        checkpoint = with_nvidia_names(checkpoint) if self.mmflow else checkpoint
+        self.flownetc = CorrelationNet(checkpoint, "flownetc", summed=self.mmflow)
         self.flownets_1 = UNet(checkpoint, "flownets_1", S_LEVELS, range(6, 1, -1))
         self.flownets_2 = UNet(checkpoint, "flownets_2", S_LEVELS, range(6, 1, -1))
         self.flownets_d = UNet(checkpoint, "flownets_d", SD_LEVELS, range(6, 1, -1), inter_convs=True)
         self.fusion = UNet(checkpoint, "flownetfusion", FUSION_LEVELS, range(2, -1, -1), inter_convs=True)
 
-    def forward(self, pairs: Tensor) -> Tensor:
-        """(batch, 2, height, width, RGB) in 0..255 to (batch, 2, height, width): pixels rightward and downward."""
-        pairs = pairs.movedim(-1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-        size = list(pairs.shape[3:])
-        fitted = [side + -side % SIDE_MULTIPLE for side in size]
-        if fitted == size:
-            return self._estimate(pairs)
-        resized = F.interpolate(pairs.flatten(0, 1), fitted, mode="bilinear").unflatten(0, (-1, 2))
-        flow = F.interpolate(self._estimate(resized), size, mode="bilinear")
-        return flow * flow.new_tensor([size[1] / fitted[1], size[0] / fitted[0]]).view(2, 1, 1)
+    def fitted_size(self, size: list[int]) -> list[int]:
+        return [side + -side % SIDE_MULTIPLE for side in size]
 
-    def _estimate(self, pairs: Tensor) -> Tensor:
-        first, second = ((pairs - pairs.mean((1, 3, 4), keepdim=True)) / 255).unbind(1)
+    def forward(self, pairs: Tensor) -> Tensor:
+        """(batch, 2, RGB, height, width) in 0..255 to (batch, 2, height, width): pixels rightward and downward."""
+        pairs = pairs.flip(2) if self.mmflow else pairs - pairs.mean((1, 3, 4), keepdim=True)
+        first, second = (pairs / 255).unbind(1)
 
         large = self.flownetc(first, second)
         for refiner in (self.flownets_1, self.flownets_2):
@@ -50,7 +49,8 @@ class FlowNet2(nn.Module):
             warped = _warp(second, flow)
             large = refiner(first, second, warped, flow / FLOW_SCALE, _length(first - warped))
         large = F.interpolate(large * FLOW_SCALE, scale_factor=4)
-        small = F.interpolate(self.flownets_d(first, second) / FLOW_SCALE, scale_factor=4)  # divided, as trained
+        small_scale = FLOW_SCALE if self.mmflow else 1 / FLOW_SCALE  # the original divides, and was trained so
+        small = F.interpolate(self.flownets_d(first, second) * small_scale, scale_factor=4)
         errors = [_length(first - _warp(second, flow)) for flow in (small, large)]
         return self.fusion(first, small, large, _length(small), _length(large), *errors)
 
@@ -83,15 +83,17 @@ class UNet(nn.Module):
 
 
 class CorrelationNet(UNet):
-    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, name: str, summed: bool) -> None:
         super().__init__(checkpoint, name, [["conv1"], ["conv2"], ["conv3"], ["conv3_1"], *TAIL], range(6, 1, -1))
         self.redirect = _conv(checkpoint, f"{name}.conv_redir.0", activation="leaky_relu")
+        self.summed = summed
 
     def forward(self, *inputs: Tensor) -> Tensor:
         dtype, batch = self.top_flow.weight.dtype, len(inputs[0])
         quarter = self.encoder[1](self.encoder[0](torch.cat(inputs).to(dtype)))
         first, second = self.encoder[2](quarter).split(batch)
-        x = _join([self.redirect(first), F.leaky_relu_(_correlate(first, second), LEAKY_SLOPE)], dtype)
+        products = _correlate(first if self.summed else first / first.shape[1], second)
+        x = _join([self.redirect(first), F.leaky_relu_(products, LEAKY_SLOPE)], dtype)
         maps = [quarter[:batch]]
         for level in list(self.encoder)[3:]:
             maps.append(x := level(x))
@@ -131,17 +133,17 @@ class Upsample(nn.Module):
 
 
 def _correlate(first: Tensor, second: Tensor) -> Tensor:
-    """Mean products of each cell of `first` with 21x21 cells of `second` around it: (batch, 441, height, width).
+    """Dot products of each cell of `first` with 21x21 cells of `second` around it: (batch, 441, height, width).
 
     One matrix product for each vertical displacement matches whole rows, and the band near its diagonal is kept.
     """
-    batch, channels, height, width = first.shape
+    batch, _, height, width = first.shape
     steps, reach = 2 * REACH // REACH_STEP + 1, REACH // REACH_STEP
 
     def by_parity(x: Tensor) -> Tensor:  # a column meets only columns of its own parity
         return x.unflatten(3, (-1, REACH_STEP)).permute(2, 0, 4, 3, 1).contiguous()  # (rows, batch, 2, columns, C)
 
-    queries, keys = by_parity(first / channels), F.pad(by_parity(second), (0, 0, reach, reach))
+    queries, keys = by_parity(first), F.pad(by_parity(second), (0, 0, reach, reach))
     out = first.new_zeros(height, batch, REACH_STEP, width // REACH_STEP, steps, steps)
     for step, shift in enumerate(range(-REACH, REACH + 1, REACH_STEP)):
         top, bottom = max(0, -shift), min(height, height - shift)

@@ -1,14 +1,13 @@
 """Inception I3D (Carreira and Zisserman, 2017), up to its pooled 1024-wide feature."""
 
 import functools
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import Conv, fold_norm
+from pipeline.networks.layers import Conv, MaxPool, fold_norm, same_padding
 
 NORM_EPS = 1e-3
 STAGES = (("3b", "3c"), ("4b", "4c", "4d", "4e", "4f"), ("5b", "5c"))
@@ -37,10 +36,13 @@ class I3D(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         """(batch, frames, height, width, RGB) in -1..1 to (batch, 1024)."""
+        return self.maps(clips).mean((2, 3, 4), dtype=torch.float32)
+
+    def maps(self, clips: Tensor) -> Tensor:
+        """(batch, 1024, frames / 8, height / 32, width / 32)."""
         # The stem's padding is lopsided, so the convolution cannot do it.
-        padding = [side for size in reversed(clips.shape[1:4]) for side in _same_padding(size, 7, 2)]
-        maps = self.layers(self.stem(F.pad(clips, [0, 0, *padding]).permute(0, 4, 1, 2, 3)))
-        return maps.mean((2, 3, 4), dtype=torch.float32)
+        padding = [side for size in reversed(clips.shape[1:4]) for side in same_padding(size, 7, 2)]
+        return self.layers(self.stem(F.pad(clips, [0, 0, *padding]).permute(0, 4, 1, 2, 3)))
 
 
 class Mixed(nn.Module):
@@ -63,36 +65,6 @@ class Mixed(nn.Module):
         direct, wide, narrow = self.entry(x).split(self.widths, dim=1)
         branches = (direct, self.wide(wide), self.narrow(narrow), self.after_pool(self.pool(x)))
         return torch.cat([branch.movedim(1, -1) for branch in branches], dim=-1).movedim(-1, 1)
-
-
-class MaxPool(nn.Module):
-    """Max pooling of non-negative maps with TensorFlow's "same" padding, one axis at a time and without padding."""
-
-    def __init__(self, kernel: Sequence[int], stride: Sequence[int]) -> None:
-        super().__init__()
-        self.kernel, self.stride = kernel, stride
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Non-negative floats sort as their bit patterns do, and integers compare several times faster.
-        bits = x.movedim(1, -1).view(torch.int16 if x.element_size() == 2 else torch.int32)
-        for axis, (kernel, stride) in enumerate(zip(self.kernel, self.stride, strict=True), start=1):
-            if kernel == 1:
-                continue
-            before, _ = _same_padding(bits.shape[axis], kernel, stride)
-            along = bits.movedim(axis, 0)
-            pooled = along[::stride].movedim(0, axis).clone(memory_format=torch.contiguous_format).movedim(axis, 0)
-            for offset in set(range(-before, kernel - before)) - {0}:
-                skipped = int(offset < 0)  # the first window's tap lies in the padding
-                taps = along[offset + skipped * stride :: stride][: len(pooled) - skipped]
-                covered = pooled[skipped : skipped + len(taps)]
-                torch.maximum(covered, taps, out=covered)
-            bits = pooled.movedim(0, axis)
-        return bits.view(x.dtype).movedim(-1, 1)
-
-
-def _same_padding(size: int, kernel: int, stride: int) -> tuple[int, int]:
-    total = max(kernel - (size % stride or stride), 0)
-    return total // 2, total - total // 2
 
 
 def _unit_names(checkpoint: Checkpoint, unit: str) -> tuple[str, str]:

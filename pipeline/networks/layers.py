@@ -1,7 +1,7 @@
 """Inference-only building blocks. The choice of kernel for each device is made here, and not in the networks."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -87,6 +87,39 @@ class Linear(nn.Module):
         )
 
 
+class MaxPool(nn.Module):
+    """Max pooling of non-negative maps, one axis at a time, without copying for the padding.
+
+    `padding` is that of torch for an odd kernel. Without it, the padding is TensorFlow's "same".
+    """
+
+    def __init__(self, kernel: Sequence[int], stride: Sequence[int], padding: int | None = None) -> None:
+        super().__init__()
+        self.kernel, self.stride, self.padding = kernel, stride, padding
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Non-negative floats sort as their bit patterns do, and integers compare several times faster.
+        bits = x.movedim(1, -1).view(torch.int16 if x.element_size() == 2 else torch.int32)
+        for axis, (kernel, stride) in enumerate(zip(self.kernel, self.stride, strict=True), start=1):
+            if kernel == 1:
+                continue
+            before = self.padding or same_padding(bits.shape[axis], kernel, stride)[0]
+            along = bits.movedim(axis, 0)
+            pooled = along[::stride].movedim(0, axis).clone(memory_format=torch.contiguous_format).movedim(axis, 0)
+            for offset in set(range(-before, kernel - before)) - {0}:
+                skipped = int(offset < 0)  # the first window's tap lies in the padding
+                taps = along[offset + skipped * stride :: stride][: len(pooled) - skipped]
+                covered = pooled[skipped : skipped + len(taps)]
+                torch.maximum(covered, taps, out=covered)
+            bits = pooled.movedim(0, axis)
+        return bits.view(x.dtype).movedim(-1, 1)
+
+
+def same_padding(size: int, kernel: int, stride: int) -> tuple[int, int]:
+    total = max(kernel - (size % stride or stride), 0)
+    return total // 2, total - total // 2
+
+
 def _has_onednn(x: Tensor) -> bool:
     return x.is_cpu and torch.backends.mkldnn.is_available()
 
@@ -110,7 +143,7 @@ def fold_norms(network: nn.Module, example: Tensor) -> None:
         elif inputs and id(inputs[0]) in convolved:
             pairs[convolved[id(inputs[0])][0]] = module
 
-    watched = [each for each in network.modules() if type(each) is nn.Conv2d or hasattr(each, "running_var")]
+    watched = [each for each in network.modules() if type(each) is nn.Conv2d or _is_batch_norm(each)]
     hooks = [module.register_forward_hook(note) for module in watched]
     with torch.no_grad():
         network(example)
@@ -119,13 +152,20 @@ def fold_norms(network: nn.Module, example: Tensor) -> None:
 
     names = {module: name for name, module in network.named_modules()}
     for conv, norm in pairs.items():
-        plain = conv.groups == 1 and conv.dilation == (1, 1) and conv.bias is None and conv.padding_mode == "zeros"
+        plain = conv.groups == 1 and conv.dilation == (1, 1) and conv.padding_mode == "zeros"
         if not plain or isinstance(conv.padding, str):
             continue
-        statistics = [getattr(norm, name) for name in ("weight", "bias", "running_mean", "running_var")]
-        weight, bias = fold_norm(conv.weight, *statistics, eps=getattr(norm, "eps", 1e-5))  # type: ignore[misc]
+        scale, shift, mean, variance = (
+            getattr(norm, name) for name in ("weight", "bias", "running_mean", "running_var")
+        )
+        mean = mean if conv.bias is None else mean - conv.bias
+        weight, bias = fold_norm(conv.weight, scale, shift, mean, variance, getattr(norm, "eps", 1e-5))
         network.set_submodule(names[conv], Conv(weight, bias, conv.stride, conv.padding))
         network.set_submodule(names[norm], getattr(norm, "act", nn.Identity()))  # timm's norms carry the activation
+
+
+def _is_batch_norm(module: nn.Module) -> bool:
+    return "BatchNorm" in type(module).__name__ and getattr(module, "weight", None) is not None
 
 
 def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
@@ -141,6 +181,17 @@ def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
             scores = torch.bmm(q[window, some], k[window, some].mT).add_(bias[some])
             torch.bmm(scores.softmax(-1), v[window, some], out=out[window, some])
     return out
+
+
+def flow_at_any_size(network: Any, pairs: Tensor) -> Tensor:
+    """Run a flow network on (batch, 2, height, width, RGB) frames, resized to its `fitted_size` and back."""
+    pairs = pairs.movedim(-1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    size = list(pairs.shape[3:])
+    if (fitted := network.fitted_size(size)) == size:
+        return network(pairs)
+    resized = F.interpolate(pairs.flatten(0, 1), fitted, mode="bilinear").unflatten(0, (-1, 2))
+    flow = F.interpolate(network(resized), size, mode="bilinear")
+    return flow * flow.new_tensor([size[1] / fitted[1], size[0] / fitted[0]]).view(2, 1, 1)
 
 
 class Normalise(nn.Module):

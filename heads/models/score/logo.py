@@ -1,11 +1,9 @@
 """The LOGO paper's training recipe (Zhang et al., 2023), and where ours departs from it."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from cache.recipe import Recipe
 from cache.store import FeatureSet
-from heads.models.base import Preset
 
 CLIPS = 540
 SHARED_VALUES = {
@@ -28,14 +26,14 @@ SHARED_DEPARTURES = [
 ]
 
 
-def logo_preset(features: Mapping[str, FeatureSet], values: Mapping[str, Any]) -> Preset:
+def departures_of(features: Mapping[str, FeatureSet]) -> list[str]:
     departures = list(SHARED_DEPARTURES)
     for each in features.values():
         if not any(map(_is_on_logo_grid, each.recipe.lineage())):
             departures.append(f"{each.name} is not on the paper's grid of {CLIPS} clips (extract with --preset logo)")
     if features["backbone"].recipe.extractor == "swin":
         departures.append("the paper's Swin features are 1536 wide, from a model that was never released")
-    return Preset({**SHARED_VALUES, **values}, departures)
+    return departures
 
 
 def _is_on_logo_grid(recipe: Recipe) -> bool:

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from cache.store import FeatureSet
 from data_manifests import InputError
 from data_manifests.options import option
-from heads.examples import Batch, Example
+from heads.data.examples import Batch, Example
 from heads.models.base import Head, Preset, Standardise, Training
-from heads.models.logo import logo_preset
-from heads.models.ridge import Ridge
+from heads.models.score.logo import SHARED_VALUES, departures_of
+from heads.models.score.ridge import Ridge
 from heads.tasks.score import ScoreTask
 
 BINS = 101
@@ -39,9 +39,9 @@ class UsdlSettings(Training):
 
 
 class Usdl(Head):
-    task = ScoreTask()
+    task_type = ScoreTask
     settings_type: ClassVar[type[Training]] = UsdlSettings
-    preset_names = ("logo",)
+    presets: ClassVar = {"logo": {**SHARED_VALUES, "lr": 3e-4}}
     bins: Tensor
     score_scale: Tensor  # the score of bin 0, and the width of a bin
     start_sigma: Tensor
@@ -66,11 +66,8 @@ class Usdl(Head):
         self.register_buffer("start_sigma", torch.tensor(TARGET_SIGMA))
 
     @classmethod
-    def preset(cls, name: str, features: Mapping[str, FeatureSet]) -> Preset:
-        preset = logo_preset(features, {"lr": 3e-4})
-        return Preset(
-            preset.values, [*preset.departures, "no recipe is published without GOAT; lr is the code's default"]
-        )
+    def fit_preset(cls, name: str, settings: UsdlSettings, features: Mapping[str, FeatureSet]) -> Preset:
+        return Preset({}, [*departures_of(features), "no recipe is published without GOAT; lr is the code's default"])
 
     def prepare(self, train: Sequence[Example]) -> None:
         scores = np.array([example.target for example in train])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from cache.store import FeatureSet
 from data_manifests import InputError
 from data_manifests.options import option
-from heads.examples import Batch, Example
-from heads.models.base import Preset, Standardise
-from heads.models.logo import CLIPS, logo_preset
-from heads.models.usdl import Usdl, UsdlSettings
+from heads.data import roles
+from heads.data.examples import Batch, Example
+from heads.models.base import Preset, Standardise, kaiming_linear
+from heads.models.score.logo import CLIPS, SHARED_VALUES, departures_of
+from heads.models.score.usdl import Usdl, UsdlSettings
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ class GoatSettings(UsdlSettings):
 
 class Goat(Usdl):
     settings_type = GoatSettings
-    roles = ("backbone", "actors")
-    max_rows = CLIPS
+    presets: ClassVar = {
+        "logo": {**SHARED_VALUES, "lr": 7e-6, "graphs": 16, "relation_width": 256, "layers": 4, "heads": 8}
+    }
     settings: GoatSettings
 
     def __init__(self, settings: GoatSettings, widths: Mapping[str, int]) -> None:
@@ -45,22 +47,24 @@ class Goat(Usdl):
         actor_width = widths["actors.features"]
         self.standardise_actors = Standardise(actor_width)
         self.embed_actors = nn.Sequential(
-            _kaiming(actor_width, settings.width), nn.LayerNorm(settings.width), nn.ReLU()
+            kaiming_linear(actor_width, settings.width), nn.LayerNorm(settings.width), nn.ReLU()
         )
         self.graph = RelationGraph(settings)
         self.fusion = TemporalFusion(settings)
 
     @classmethod
-    def preset(cls, name: str, features: Mapping[str, FeatureSet]) -> Preset:
+    def needs(cls, settings: GoatSettings) -> roles.Needs:
+        return roles.Needs({"backbone": roles.CLIPS, "actors": roles.ACTORS}, max_rows=CLIPS)
+
+    @classmethod
+    def fit_preset(cls, name: str, settings: UsdlSettings, features: Mapping[str, FeatureSet]) -> Preset:
         swin = features["backbone"].recipe.extractor == "swin"
-        rates = {"lr": 1e-5, "weight_decay": 1e-4} if swin else {"lr": 7e-6, "weight_decay": 1e-3}
-        preset = logo_preset(features, {"graphs": 16, "relation_width": 256, "layers": 4, "heads": 8, **rates})
         departures = [
             "the fusion uses LayerNorm; the authors normalise over clip positions (--set norm=clips)",
             "actor crops are averaged and their embedding is trained here; the authors' was never released",
             "actors are the most confident boxes of our detector, not DINO's first eight, and empty slots are masked",
         ]
-        return Preset(preset.values, [*preset.departures, *departures])
+        return Preset({"lr": 1e-5, "weight_decay": 1e-4} if swin else {}, [*departures_of(features), *departures])
 
     def check(self, examples: Sequence[Example]) -> None:
         for example in examples:
@@ -90,8 +94,8 @@ class RelationGraph(nn.Module):
     def __init__(self, settings: GoatSettings) -> None:
         super().__init__()
         self.graphs, self.reach, width = settings.graphs, settings.reach, settings.width
-        self.theta, self.phi = (_kaiming(width, self.graphs * settings.relation_width) for _ in range(2))
-        self.transform = _kaiming(width, self.graphs * width, bias=False)
+        self.theta, self.phi = (kaiming_linear(width, self.graphs * settings.relation_width) for _ in range(2))
+        self.transform = kaiming_linear(width, self.graphs * width, bias=False)
         self.norm_weight = nn.Parameter(torch.ones(self.graphs, width))
         self.norm_bias = nn.Parameter(torch.zeros(self.graphs, width))
 
@@ -136,20 +140,12 @@ class FusionLayer(nn.Module):
     def __init__(self, settings: GoatSettings) -> None:
         super().__init__()
         self.heads, width = settings.heads, settings.width
-        self.query, self.key = (_kaiming(width, width, bias=False) for _ in range(2))
+        self.query, self.key = (kaiming_linear(width, width, bias=False) for _ in range(2))
         self.norm = nn.LayerNorm(width) if settings.norm == "layer" else nn.BatchNorm1d(CLIPS)
-        self.out = _kaiming(width, width)
+        self.out = kaiming_linear(width, width)
 
     def forward(self, queries: Tensor, keys: Tensor, clips: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         queries, keys = self.query(queries), self.key(keys)
         q, k, v = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in (queries, keys, clips))
         attended = F.scaled_dot_product_attention(q, k, v, present[:, None, None]).transpose(1, 2).flatten(2)
         return queries, keys, self.out(self.norm(clips + attended))
-
-
-def _kaiming(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias)
-    nn.init.kaiming_normal_(layer.weight)
-    if bias:
-        nn.init.zeros_(layer.bias)
-    return layer

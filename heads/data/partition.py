@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cache.recipe import Source
 from cache.store import FeatureSet
@@ -11,7 +12,7 @@ from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 from data_manifests.manifest import SPLITS
 from data_manifests.splits import make_split
-from heads.examples import Example
+from heads.data.examples import Example
 
 log = logging.getLogger("groupact")
 
@@ -22,9 +23,18 @@ class UsedRow:
 
     id: str
     split: str
-    target: float
+    target: float | str
     group: str | None
     source: Source
+    merged: str | None = None
+
+    @classmethod
+    def of(cls, row: Row, column: str, source: Source) -> "UsedRow":
+        return cls(row.id, row.split or "", getattr(row, column), row.group, source, row.merged)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "UsedRow":
+        return cls(**{**saved, "source": Source(**saved["source"])})
 
 
 def usable_rows(manifest: Manifest, column: str) -> list[Row]:
@@ -42,15 +52,17 @@ def usable_rows(manifest: Manifest, column: str) -> list[Row]:
     return assigned or rows
 
 
-def with_splits(rows: list[Row], sources: Mapping[str, Source]) -> list[Row]:
+def with_splits(rows: list[Row], sources: Mapping[str, Source], column: str, train_on_val: bool) -> list[Row]:
     """The rows with the manifest's splits, or else with a split made here. Either way, checked for leaks."""
     if not rows[0].split:
-        made = make_split(rows, [sources[row.id].digest for row in rows])
+        made = make_split(rows, [sources[row.id].digest for row in rows], column)
         rows = [replace(row, split=made[row.id]) for row in rows]
         log.info(f"The manifest has no splits, so this run makes and saves its own: {describe_splits(rows)}.")
         for split in ("val", "test"):
             ids = [row.id for row in rows if row.split == split]
             log.info(f"  {split}: {', '.join(ids[:12]) or 'none'}{', ...' if len(ids) > 12 else ''}")
+    if train_on_val:
+        rows = [replace(row, split="train") if row.split == "val" else row for row in rows]
     _refuse_shared_content(rows, sources)
     _warn_of_shared_groups(rows)
     return rows

@@ -1,0 +1,56 @@
+"""From a head's name, a preset and the user's options to its settings."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cache.store import FeatureSet
+from data_manifests import InputError
+from heads.models import HEADS
+from heads.models.base import Head, Preset, Training
+
+Features = Mapping[str, FeatureSet]
+
+
+@dataclass(frozen=True)
+class Choices:
+    head: str
+    preset: str | None
+    options: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.head not in HEADS:
+            raise InputError(f"There is no head {self.head!r}. Choose from: {', '.join(HEADS)}.")
+        self.head_type.settings_type.check_names(self.options, self.head)
+        if self.preset is not None and self.preset not in self.head_type.presets:
+            known = ", ".join(self.head_type.presets) or "none"
+            raise InputError(f"{self.head} has no preset {self.preset!r}. Its presets: {known}.")
+
+    @property
+    def head_type(self) -> type[Head]:
+        return HEADS[self.head]
+
+    def settings(self, features: Features | None = None) -> Training:
+        """Without `features`, as far as they can be known before those are found."""
+        return self.head_type.settings_type(**{**self._unchanged(features), **self.options})
+
+    def departures(self, features: Features) -> list[str]:
+        """Each way in which a run with a preset differs from the paper."""
+        if not self.preset:
+            return []
+        paper = asdict(self.head_type.settings_type(**self._unchanged(features)))
+        changed = {name: value for name, value in asdict(self.settings(features)).items() if value != paper[name]}
+        # A departure may name the setting that undoes it. Once that is set, neither is one.
+        undoing = {name: f"--{name})" if value is True else f"{name}={value})" for name, value in changed.items()}
+        lines = self._fitted(features).departures
+        undone = {name: line for name, hint in undoing.items() for line in lines if hint in line}
+        return [line for line in lines if line not in undone.values()] + [
+            f"{name} is {value}; the preset has {paper[name]}" for name, value in changed.items() if name not in undone
+        ]
+
+    def _unchanged(self, features: Features | None) -> dict[str, Any]:
+        values = dict(self.head_type.presets[self.preset]) if self.preset else {}
+        return self.head_type.defaults_for(features) | values | self._fitted(features).values if features else values
+
+    def _fitted(self, features: Features) -> Preset:
+        return self.head_type.fit_preset(self.preset, self.settings(), features) if self.preset else Preset({}, [])

@@ -1,0 +1,1 @@
+"""From manifest rows and cache entries to the batches that a head reads."""

@@ -1,0 +1,101 @@
+"""A video's cached inputs joined by time, and batches of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from cache.entry import Arrays
+from heads.data.streams import Stream
+from pipeline.devices import usable_cores
+
+Batch = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    split: str
+    category: str | None
+    target: float  # as the task encodes it
+    # `mean` (width,); `clips` (rows, width); `present` (rows,), all true until padded. For each further input
+    # `<role>.<array>` (its own rows, ...), and `<role>.row` (rows,): which of those belongs to each clip.
+    # A head that asks for spans gets only `mean` and `spans` (spans * width,).
+    inputs: Arrays
+    truth: float | str | None = None  # the target as the manifest has it
+    group: str | None = None
+    stream: Stream | None = None
+
+
+def span_means(backbone: Arrays, spans: int) -> Arrays:
+    """From clip features or from maps. Where rows do not divide evenly, neighbouring spans share one."""
+    if "maps" in backbone:
+        rows = torch.stack([frame.float().mean((1, 2)) for frame in torch.from_numpy(backbone["maps"])])
+    else:
+        rows = torch.from_numpy(backbone["features"]).float()
+    return {
+        "mean": rows.mean(0).numpy().copy(),
+        "spans": F.adaptive_avg_pool1d(rows.T, spans).T.flatten().numpy().copy(),
+    }
+
+
+def join_by_time(entries: Mapping[str, Arrays], max_rows: int | None) -> Arrays:
+    """The backbone's rows are the grid, and every other input gives the row that is nearest in time."""
+    clips, times = entries["backbone"]["features"], entries["backbone"]["times"]
+    centres, mean = times.mean(axis=1), clips.mean(axis=0, dtype=np.float32)
+    if max_rows and len(clips) > max_rows:
+        firsts = np.arange(max_rows) * len(clips) // max_rows
+        sizes = np.diff(firsts, append=len(clips))
+        clips = (np.add.reduceat(clips, firsts, dtype=np.float32) / sizes[:, None]).astype(clips.dtype)
+        centres = np.add.reduceat(centres, firsts) / sizes
+    inputs = {"mean": mean, "clips": clips, "present": np.ones(len(clips), bool)}
+    for role, arrays in entries.items():
+        if role != "backbone":
+            own = arrays["times"].mean(axis=1)
+            nearest = np.searchsorted((own[1:] + own[:-1]) / 2, centres)
+            used, inputs[f"{role}.row"] = np.unique(nearest, return_inverse=True)
+            inputs |= {f"{role}.{name}": array[used] for name, array in arrays.items() if name != "times"}
+    return inputs
+
+
+def batches(
+    examples: Sequence[Example],
+    size: int,
+    device: torch.device,
+    order: Sequence[int] | None = None,
+    seed: int | None = None,
+) -> Iterator[Batch]:
+    """Inputs padded with zeros to the longest video, plus `target` and `index`, each example's place in the list.
+
+    `seed` marks training, and draws the streamed frames. These are read one batch ahead, and keep their number format.
+    """
+    places = range(len(examples)) if order is None else order
+    chunks = [list(places[first : first + size]) for first in range(0, len(places), size)]
+    with ThreadPoolExecutor(min(size, max(1, usable_cores() // 2))) as readers:
+
+        def start_reading(indices: list[int]) -> list[Future[Arrays]]:
+            return [
+                readers.submit(stream.read, None if seed is None else np.random.default_rng([seed, index]))
+                for index in indices
+                if (stream := examples[index].stream)
+            ]
+
+        ahead = start_reading(chunks[0]) if chunks else []
+        for indices, following in zip(chunks, [*chunks[1:], []], strict=False):
+            streamed = [reading.result() for reading in ahead]
+            ahead = start_reading(following)
+            batch = _held_inputs([examples[index] for index in indices]) | {"index": torch.tensor(indices)}
+            for name in streamed[0] if streamed else ():
+                batch[name] = torch.from_numpy(np.stack([arrays[name] for arrays in streamed]))
+            yield {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+def _held_inputs(examples: Sequence[Example]) -> Batch:
+    batch = {"target": torch.tensor([example.target for example in examples])}
+    for name in examples[0].inputs:
+        arrays = [torch.from_numpy(example.inputs[name]) for example in examples]
+        batch[name] = torch.nn.utils.rnn.pad_sequence(arrays, batch_first=True)
+    return {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in batch.items()}

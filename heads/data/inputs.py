@@ -1,0 +1,164 @@
+"""Finding a head's inputs in the cache, or saying how to make them."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+from cache.store import DamagedEntry, FeatureSet
+from cache.view import CacheView
+from data_manifests import InputError, Row
+from data_manifests.errors import bullet_list, count
+from heads.data.roles import Needs, frames_and_size
+from pipeline.extraction import require_videos, run_stages
+from pipeline.extractors import EXTRACTORS, Extractor, Maps
+from pipeline.stages import plan_stages, restore_stage
+
+log = logging.getLogger("groupact")
+Consent = Callable[[str], bool]  # given the description of what is missing: extract it now?
+
+
+def require_sources(view: CacheView, rows: Sequence[Row]) -> None:
+    view.sources.require_agreement()
+    lost = [f"row {row.number}: {view.sources.absent[row.id]}" for row in rows if row.id not in view.sources.known]
+    if lost:
+        raise InputError(
+            f"{count(len(lost), 'video')} of {view.manifest.path} cannot be found, and the cache {view.cache.root} has "
+            f"no record that fits:\n{bullet_list(lost, limit=5)}\nCorrect the paths or --cache, or remove the rows. To "
+            "work without the videos, first run the `pipe` command on this manifest where they are."
+        )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a head needs for these rows, seen through a view."""
+
+    view: CacheView
+    rows: Sequence[Row]
+    needs: Needs
+    consent: Consent
+    device: str | None
+    preset: str | None = None
+
+    def rows_of(self, role: str) -> list[Row]:
+        return [row for row in self.rows if row.split == "train" or not self.needs.roles[role].training_only]
+
+    def gather(self, wanted: Mapping[str, str | FeatureSet]) -> dict[str, FeatureSet]:
+        """The feature set of each role that these rows need, with all of its entries."""
+        view, roles = self.view, [role for role in self.needs.roles if self.rows_of(role)]
+        found = {role: view.find(each) if isinstance(each := wanted[role], str) else each for role in roles}
+        if self._reads_video:
+            self._require_videos_at_hand()
+            found["backbone"] = found["backbone"] or self._pooled_backbone(str(wanted["backbone"]), found.get("flow"))
+        present = {role: features for role, features in found.items() if features}
+        for role, features in present.items():
+            self._check_arrays(role, features)
+        absent: dict[str, Extractor] = {}
+        for role in (role for role in roles if role not in present):
+            backbone = absent.get("backbone")
+            options = asdict(backbone) if backbone else present["backbone"].options if role != "backbone" else {}
+            absent[role] = self._maker(role, str(wanted[role]), options)
+        gaps = {role: rows for role, each in present.items() if (rows := view.missing(each, self.rows_of(role)))}
+        if not absent and not gaps:
+            with suppress(OSError):  # paths may have changed since extraction; a read-only cache goes without
+                view.sources.leave_record(view.cache)
+            return present
+
+        # One pass for the baseline's means is nothing beside fine-tuning, so it needs no asking.
+        asked = {role: rows for role, rows in gaps.items() if not (self._reads_video and _is_pooled(present[role]))}
+        if absent or asked:
+            problems = [view.not_found(str(wanted[role])) for role in absent]
+            problems += [_describe_gaps(present[role], rows) for role, rows in asked.items()]
+            commands = [maker.command(str(wanted[role])) for role, maker in absent.items()]
+            commands += [command for role in asked for command in self._commands(present[role])]
+            message = "\n".join([*problems, "Make them with:", bullet_list([view.command(each) for each in commands])])
+            if not self.consent(message):
+                others = [self.needs.roles[role].otherwise for role in absent]
+                raise InputError(" ".join([f"{message}\nOr add --extract to this command.", *others]).strip())
+        made = self._extract({role: (str(wanted[role]), maker) for role, maker in absent.items()}, gaps, present)
+        return {role: present.get(role) or made[role] for role in roles}
+
+    @property
+    def _reads_video(self) -> bool:
+        return bool(self.needs.draw and self.needs.draw.from_video)
+
+    def _require_videos_at_hand(self) -> None:
+        absent = self.view.sources.absent
+        if lost := [f"row {row.number}: {absent[row.id]}" for row in self.rows if row.id in absent]:
+            raise InputError(f"A fine-tuned head reads the videos themselves:\n{bullet_list(lost, limit=5)}")
+
+    def _pooled_backbone(self, name: str, flow: FeatureSet | None) -> FeatureSet:
+        """Fine-tuning needs no maps. Their means give the baseline, and their recipe the frames and weights."""
+        maps = self._maker("backbone", name, {})
+        assert isinstance(maps, Maps)
+        pooled = replace(maps, pooled=True, stage="last", **frames_and_size(flow.options if flow else {}))
+        require_trainable(pooled)
+        return plan_stages({pooled.default_name: pooled}, self.view)[0].features
+
+    def _commands(self, features: FeatureSet) -> list[str]:
+        if features.upstream and not self.view.find(features.upstream.handle):
+            return [features.upstream.command, features.command]
+        return [features.command]
+
+    def _extract(
+        self, new: Mapping[str, tuple[str, Extractor]], gaps: Mapping[str, list[Row]], present: Mapping[str, FeatureSet]
+    ) -> dict[str, FeatureSet]:
+        require_videos(self.view)
+        stages = dict(zip(new, plan_stages(dict(new.values()), self.view), strict=True))
+        stages |= {role: restore_stage(present[role]) for role in gaps}
+        for training_only in (False, True):
+            if roles := [role for role in stages if self.needs.roles[role].training_only == training_only]:
+                rows = self.rows_of(roles[0])
+                outcome = run_stages(self.view, [stages[role] for role in roles], rows, device=self.device)
+                log.info("\n".join(map(str, outcome.stages)))
+                if failed := [row for row in rows if row.id in outcome.failures]:
+                    lines = bullet_list([f"row {row.number} ({row.id}): {outcome.failures[row.id]}" for row in failed])
+                    raise InputError(f"{count(len(failed), 'video')} failed. Mend them, or remove their rows:\n{lines}")
+        return {role: stage.features for role, stage in stages.items()}
+
+    def _maker(self, role: str, name: str, backbone: Mapping[str, object]) -> Extractor:
+        wanted = self.needs.roles[role]
+        if maker := wanted.maker(name, self.preset, backbone):
+            return maker
+        if name in EXTRACTORS:
+            raise self._wrong_kind(role, name)
+        usual = self._maker(role, wanted.usual_names[0], backbone)
+        command = self.view.command(usual.command(name.partition("@")[0]))
+        raise InputError(f"{self.view.not_found(name)} Check --{role}, or make them, for example with:\n  {command}")
+
+    def _check_arrays(self, role: str, features: FeatureSet) -> None:
+        """One entry tells the kind. If it is damaged, look at them all, so that one extraction mends all."""
+        wanted, rows = self.needs.roles[role], self.rows_of(role)
+        gaps, damaged = {row.id for row in self.view.missing(features, rows)}, False
+        for id in (row.id for row in rows if row.id not in gaps):
+            try:
+                arrays = self.view.read(features, id, wanted.arrays)
+            except DamagedEntry as error:
+                log.warning(str(error))
+                damaged = True
+                continue
+            if {name: array.ndim for name, array in arrays.items()} not in wanted.layouts:
+                raise self._wrong_kind(role, features.name)
+            if not damaged:
+                return
+
+    def _wrong_kind(self, role: str, name: str) -> InputError:
+        usual = " or ".join(self.needs.roles[role].usual_names)
+        return InputError(f"--{role} {name} is the wrong kind of features for this head. It takes {usual}.")
+
+
+def require_trainable(maps: Maps) -> None:
+    if maps.model == "i3d":
+        raise InputError("I3D cannot be fine-tuned here. Leave out --finetune, or use --backbone resnet18.")
+
+
+def _is_pooled(features: FeatureSet) -> bool:
+    return bool(features.options.get("pooled"))
+
+
+def _describe_gaps(features: FeatureSet, gaps: Sequence[Row]) -> str:
+    examples = ", ".join(f"row {row.number} ({row.id})" for row in gaps[:3]) + (", ..." if len(gaps) > 3 else "")
+    return (
+        f"{features.handle} has no entry for {count(len(gaps), 'video')}: {examples}. "
+        "They are new, changed or damaged, or they failed to extract."
+    )

@@ -1,0 +1,85 @@
+"""The kinds of input that a head can ask for, and which extractor makes each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from heads.data.streams import FrameDraw
+from pipeline.extractors import EXTRACTORS, Actors, Extractor, Flow, Maps
+from pipeline.extractors.clips import ClipExtractor
+from pipeline.extractors.maps import I3D_NAME, PINNED
+
+# From the name that the user gave, the head's preset and the backbone's options. None if no extractor goes by it.
+Maker = Callable[[str, str | None, Mapping[str, Any]], Extractor | None]
+
+
+@dataclass(frozen=True)
+class Role:
+    layouts: tuple[dict[str, int], ...]  # an entry must have the arrays of one of these, with their number of axes
+    usual_names: tuple[str, ...]
+    maker: Maker
+    training_only: bool = False
+    otherwise: str = ""  # other ways out when it is missing
+
+    @property
+    def arrays(self) -> list[str]:
+        return [name for layout in self.layouts for name in layout]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a head reads, by the option that names it, and in which form."""
+
+    roles: Mapping[str, Role]
+    max_rows: int | None = None  # longer videos are averaged down to this
+    spans: int | None = None  # keep only the backbone's means over this many spans of time
+    draw: FrameDraw | None = None  # also stream some of its frames for each batch
+
+
+def _with_preset(kind: type[Extractor], preset: str | None, **options: Any) -> Extractor:
+    return kind.configure(options, preset if preset in kind.presets else None)
+
+
+def _clips(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+    kind = EXTRACTORS.get(name)
+    return _with_preset(kind, preset) if kind and issubclass(kind, ClipExtractor) else None
+
+
+def _actors(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+    return _with_preset(Actors, preset) if name == Actors.kind else None
+
+
+def _maps(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+    if name == I3D_NAME:
+        return _with_preset(Maps, preset, model="i3d", stage="last")
+    if name not in PINNED:
+        import timm  # slow, and only a missing input comes this way
+
+        if "@" in name or not timm.is_model(name):
+            return None
+    return _with_preset(Maps, preset, model=name, **({} if name.startswith("resnet") else {"stage": "last"}))
+
+
+def _any_backbone(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+    return _clips(name, preset, backbone) or _maps(name, preset, backbone)
+
+
+def _flow(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+    return Flow(**frames_and_size(backbone)) if name == Flow.kind else None
+
+
+def frames_and_size(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in ("frames", "size") if name in options}
+
+
+CLIPS = Role(({"features": 2},), ("i3d", "swin"), _clips)
+ACTORS = Role(({"features": 3, "boxes": 3, "valid": 2},), ("actors",), _actors)
+MAPS = Role(({"maps": 4},), ("resnet18", "inception_v3", I3D_NAME), _maps)
+ANY_BACKBONE = Role(CLIPS.layouts + MAPS.layouts, CLIPS.usual_names + MAPS.usual_names, _any_backbone)
+FLOW = Role(
+    ({"magnitude": 3},),
+    ("flow",),
+    _flow,
+    training_only=True,
+    otherwise="`--model dis` makes flow quickly and without weights. To train without flow, add --set flow_loss=off.",
+)

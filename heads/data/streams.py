@@ -1,0 +1,51 @@
+"""Inputs too large to hold: a few frames of each clip are read afresh for every batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cache.entry import Arrays
+from pipeline.sampling import middles
+
+DEFAULT_FRAMES = 18
+SAME_FRAME_SECONDS = 1e-6
+
+Reader = Callable[[np.ndarray], np.ndarray]  # from the backbone's row numbers to those frames' data
+
+
+@dataclass(frozen=True)
+class FrameDraw:
+    frames: int
+    sampling: Literal["segments", "random"]
+    from_video: bool = False  # pixels in place of maps
+
+    def pick(self, rows: int, rng: np.random.Generator | None) -> np.ndarray:
+        """Ascending row numbers. Without `rng`, the middle of each segment. Short clips repeat rows."""
+        if rng is None or rows <= self.frames:
+            return middles(rows, self.frames)
+        if self.sampling == "random":
+            return np.sort(rng.choice(rows, self.frames, replace=False))
+        edges = np.arange(self.frames + 1) * rows // self.frames
+        return rng.integers(edges[:-1], edges[1:])
+
+
+@dataclass(frozen=True)
+class Stream:
+    rows: int
+    draw: FrameDraw
+    frames: Reader
+    flow: Reader | None = None
+
+    def read(self, rng: np.random.Generator | None) -> Arrays:
+        """`frames`, as (T, channels, h, w) maps or (T, height, width, RGB) pixels, and with `rng` also `flow`."""
+        picked = self.draw.pick(self.rows, rng)
+        return {"frames": self.frames(picked)} | ({"flow": self.flow(picked)} if self.flow and rng else {})
+
+
+def same_frames(times: np.ndarray, other_times: np.ndarray) -> np.ndarray | None:
+    """For each row, the other input's row that is the same frame. None unless all have one."""
+    starts, others = times[:, 0], other_times[:, 0]
+    rows = np.searchsorted(others, starts - SAME_FRAME_SECONDS).clip(max=len(others) - 1)
+    return rows if np.allclose(others[rows], starts, rtol=0, atol=SAME_FRAME_SECONDS) else None

@@ -1,0 +1,1 @@
+"""Heads that say what a group did."""

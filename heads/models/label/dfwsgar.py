@@ -1,0 +1,157 @@
+"""DFWSGAR (Kim et al., 2022): tokens gather each frame's actors without a detector, and are related over the clip.
+
+By default the linear baseline's logits are added to the network's at prediction. On a hundred clips the two make
+different mistakes, and the untrained head is then exactly the baseline.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cache.store import FeatureSet
+from data_manifests import InputError
+from data_manifests.options import option
+from heads.data.examples import Batch, Example, batches
+from heads.data.inputs import require_trainable
+from heads.data.roles import MAPS, Needs
+from heads.data.streams import DEFAULT_FRAMES, FrameDraw
+from heads.models.base import Head, Preset, Training, kaiming_linear
+from heads.models.label import papers
+from heads.models.label.pool import Pool, PoolSettings
+from heads.models.label.tokens import ActorEncoder, RelationBlock, TokenConvolutions
+from heads.models.label.trunk import Trunk
+from heads.tasks.label import LabelTask
+from pipeline.extractors import Maps
+from pipeline.sampling import middles
+
+STANDARDISATION_CLIPS = 32
+
+
+@dataclass(frozen=True)
+class DfwsgarSettings(PoolSettings):
+    epochs: int = option(30, "Passes over the training clips.", least=0, most=1_000_000)
+    batch_size: int = option(4, "Clips in a step.", least=1)
+    precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
+    finetune: bool = option(False, "Train the whole backbone too, from the videos.")
+    backbone_lr: float = option(0.1, "The share of lr for the backbone's stages, if any run.", least=0)
+    frames: int = option(DEFAULT_FRAMES, "Frames read from each clip; fewer if fewer are cached.", least=1, most=4096)
+    sampling: Literal["segments", "random"] = option("segments", "How training draws them if more are cached.")
+    standardise: bool = option(True, "Standardise the last maps' channels by the training set.")
+    linear_start: bool = option(True, "Add the linear baseline's logits to the network's.")
+    residual: bool = option(False, "")
+    input_dropout: float = option(
+        0.0, "Share of the maps' channels dropped from a clip in training.", least=0, most=0.99
+    )
+    motion_blocks: int = option(1, "How many of the last stages are followed by one.", least=0, most=8)
+    width: int = option(128, "Width of the tokens.", least=4, most=4096)
+    tokens: int = option(12, "Tokens for each frame.", least=2, most=256)
+    blocks: int = option(2, "Blocks of the actor encoder.", least=1, most=64)
+    heads: int = option(4, "Attention heads.", least=1)
+    feedforward: int = option(512, "Width inside a block's feed-forward layer.", least=1, most=16384)
+    dropout: float = option(0.1, "Dropout in the encoder and the relation blocks.", least=0, most=0.99)
+    convs: int = option(2, "Convolutions along time in the actor path.", least=1, most=16)
+    kernel: int = option(3, "Their length in frames.", least=1, most=63)
+    padded: bool = option(True, "Whether they are padded with zeros.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % self.heads or self.width % 2:
+            raise InputError(f"width = {self.width} must be even, and a multiple of heads = {self.heads}.")
+        self.require_room("frames", self.convs, self.kernel)
+
+    def require_room(self, name: str, convs: int, kernel: int) -> None:
+        if not self.padded and getattr(self, name) < (least := convs * (kernel - 1) + 1):
+            raise InputError(
+                f"{name} = {getattr(self, name)}: unpadded convolutions need at least {least}. Add --set padded=true."
+            )
+
+
+class Dfwsgar(Head):
+    task_type = LabelTask
+    settings_type: ClassVar[type[Training]] = DfwsgarSettings
+    presets: ClassVar = papers.DFWSGAR
+    prediction_batch = 1  # a clip's maps are large
+
+    def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
+        super().__init__(settings, widths)
+        self.settings, self.classes, width = settings, widths["classes"], settings.width
+        self.trunk = Trunk(maps, widths["mean"], settings.finetune, settings.motion_blocks)
+        self.input_dropout = nn.Dropout(settings.input_dropout)
+        self.projection = nn.Linear(self.trunk.width, width)
+        self.encoder = ActorEncoder(
+            width, settings.tokens, settings.blocks, settings.heads, settings.feedforward, settings.dropout
+        )
+        self.actor_path = nn.Sequential(
+            TokenConvolutions(width, settings.convs, settings.kernel, 1, settings.padded),
+            RelationBlock(width, settings.heads, settings.dropout),
+        )
+        self.actor_classifier = self.new_classifier()
+        self.linear = Pool(settings, widths) if settings.linear_start else None
+
+    @classmethod
+    def build(cls, settings: DfwsgarSettings, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
+        maps = Maps.configure(backbone.options) if backbone.recipe.extractor == Maps.kind else None
+        if maps and settings.finetune:
+            require_trainable(maps)
+        elif maps and maps.pooled:
+            raise InputError(f"{backbone.name} holds only each map's mean. Use the pool head, or --finetune.")
+        return cls(settings, widths, maps)
+
+    @classmethod
+    def needs(cls, settings: DfwsgarSettings) -> Needs:
+        draw = FrameDraw(settings.frames, settings.sampling, settings.finetune)
+        return Needs({"backbone": MAPS}, spans=settings.spans, draw=draw)
+
+    @classmethod
+    def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
+        return {"frames": min(DEFAULT_FRAMES, features["backbone"].recipe.settings.get("frames") or DEFAULT_FRAMES)}
+
+    @classmethod
+    def fit_preset(cls, name: str, settings: DfwsgarSettings, features: Mapping[str, FeatureSet]) -> Preset:
+        return Preset({}, papers.departures_of(name, settings.finetune, features))
+
+    @property
+    def loads_backbone(self) -> bool:
+        return self.trunk.runs_backbone
+
+    def rate_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        backbone = list(self.trunk.stages.parameters())
+        own = [each for name, each in self.named_parameters() if not name.startswith("trunk.stages.")]
+        return [(own, 1.0), (backbone, self.settings.backbone_lr)]
+
+    def new_classifier(self) -> nn.Linear:
+        layer = kaiming_linear(self.settings.width, self.classes)
+        if self.settings.linear_start:
+            nn.init.zeros_(layer.weight)
+        return layer
+
+    def prepare(self, train: Sequence[Example]) -> None:
+        self.trunk.load_pretrained()
+        if self.settings.standardise:
+            some = np.unique(middles(len(train), STANDARDISATION_CLIPS)).tolist()
+            self.trunk.fit_standardisation(batch["frames"] for batch in batches(train, 1, torch.device("cpu"), some))
+        if self.linear:
+            self.register_buffer("left_out", self.linear.fit(train), persistent=False)
+
+    def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Tokens (clips, T, K, width), and their attention (blocks, clips, T, K, H, W)."""
+        maps = self.trunk(batch["frames"])
+        if self.training and self.settings.input_dropout:
+            maps = maps * self.input_dropout(maps.new_ones(len(maps), 1, 1, 1, maps.shape[-1]))
+        tokens, attention = self.encoder(self.projection(maps).flatten(0, 1))
+        return tokens.unflatten(0, maps.shape[:2]), attention.unflatten(1, maps.shape[:2])
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        return self.actor_classifier(self.actor_path(tokens).mean(1)).float()
+
+    def loss(self, batch: Batch, progress: float) -> Tensor:
+        return F.cross_entropy(self.logits(self.encode(batch)[0]), batch["target"])
+
+    def predict(self, batch: Batch) -> Tensor:
+        logits = self.logits(self.encode(batch)[0])
+        return (logits + self.linear.logits(batch) if self.linear else logits).softmax(-1)

@@ -1,0 +1,1 @@
+"""Heads that say how well a group did."""

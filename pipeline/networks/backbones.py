@@ -1,0 +1,124 @@
+"""timm's image models as lists of stages, so that a cache can hold one stage's output and a head can run the rest."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import timm
+import timm.models
+import torch
+from torch import Tensor, nn
+
+from data_manifests import InputError
+from pipeline.networks.layers import Conv, MaxPool, fold_norms
+from pipeline.video.base import Size
+
+FOLDABLE_FAMILIES = ("resnet", "inception_v3")  # in which only a batch norm reads its convolution's output
+
+
+def hub_repo(name: str) -> str:
+    repo = _published(name).hf_hub_id
+    if not repo:
+        raise InputError(f"timm publishes no weights for {name}. Give your own with --weights FILE.")
+    return repo
+
+
+class ImageBackbone:
+    """Each stage maps (frames, channels, height, width) to the same. Without `weights` they are not loaded."""
+
+    def __init__(self, name: str, size: Size, weights: Path | None) -> None:
+        published = _published(name)
+        self.name, self.mean, self.std = name, published.mean, published.std
+        self._network = _create(name, {"img_size": size} if published.fixed_input_size else {}, weights)
+        self.stage_names: list[str] = self._network.feature_info.module_name()
+        self.widths: list[int] = self._network.feature_info.channels()
+        self.channels_last = str(getattr(self._network, "output_fmt", "")).endswith("NHWC")
+
+    def index(self, stage: str) -> int:
+        if stage != "last" and stage not in self.stage_names:
+            raise InputError(f"{self.name} has no stage {stage!r}. Its stages: {', '.join(self.stage_names)}.")
+        return len(self.stage_names) - 1 if stage == "last" else self.stage_names.index(stage)
+
+    def frozen(self, stage: str, device: torch.device, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+        """The network up to a stage, for inference only."""
+        stages, last = self.stages(), self.index(stage)
+        network = (nn.Sequential(*stages[: last + 1]) if stages else self.whole(last)).eval().requires_grad_(False)
+        if any(timm.models.is_model_in_modules(self.name, [family]) for family in FOLDABLE_FAMILIES):
+            fold_norms(network, torch.zeros(1, 3, 96, 96))
+            _fuse_relus(stages[: last + 1])
+            return network.to(device, dtype)
+        network.to(device)
+
+        def run(frames: Tensor) -> Tensor:
+            with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+                return network(frames)
+
+        return run
+
+    def whole(self, output: int = -1) -> nn.Module:
+        return _OneOutput(self._network, output, self.channels_last)
+
+    def stages(self) -> list[nn.Module]:
+        """Empty for a model that timm cannot cut into a plain sequence, such as a vision transformer."""
+        if type(self._network) is not timm.models.FeatureListNet or self.channels_last:
+            return []
+        stages: list[list[nn.Module]] = [[]]
+        for name, module in self._network.items():
+            stages[-1].append(module)
+            if name in self._network.return_layers:
+                stages.append([])
+        return [nn.Sequential(*modules) for modules in stages[:-1]]
+
+
+def _fuse_relus(stages: list[nn.Module]) -> None:
+    """In a plain ResNet whose norms are folded, let each convolution apply the ReLU that follows it."""
+    stem, first = stages[:2] if len(stages) > 1 else (stages[0], None)
+    if [type(each) for each in stem.children()] == [Conv, nn.Identity, nn.ReLU]:
+        stem.get_submodule("0").activation = "relu"  # type: ignore[assignment]
+        stem.set_submodule("2", nn.Identity())
+        if first and type(first.get_submodule("0")) is nn.MaxPool2d:
+            first.set_submodule("0", MaxPool((3, 3), (2, 2), padding=1))
+    for block in (module for stage in stages for module in stage.modules()):
+        if type(block) is timm.models.resnet.BasicBlock and type(block.conv1) is Conv and type(block.act1) is nn.ReLU:
+            block.conv1.activation, block.act1 = "relu", nn.Identity()
+
+
+class _OneOutput(nn.Module):
+    def __init__(self, network: nn.Module, output: int, channels_last: bool) -> None:
+        super().__init__()
+        self.network, self.output, self.channels_last = network, output, channels_last
+
+    def forward(self, frames: Tensor) -> Tensor:
+        maps = self.network(frames)[self.output]
+        return maps.movedim(-1, 1) if self.channels_last else maps
+
+
+def _published(name: str) -> timm.models.PretrainedCfg:
+    try:
+        published = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:  # a known architecture with an unknown tag
+        published = None
+    if published is None:
+        similar = timm.list_pretrained(f"{name.partition('.')[0]}*")[:8]
+        hint = f"Similar ones: {', '.join(similar)}." if similar else "`timm.list_pretrained()` lists them."
+        raise InputError(f"timm has no model {name!r}. {hint}")
+    return published
+
+
+def _create(name: str, options: dict, weights: Path | None) -> nn.Module:
+    if weights:
+        options = {
+            **options,
+            "pretrained": True,
+            "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False},
+        }
+    try:
+        network = timm.create_model(name, features_only=True, **options)
+        if weights and type(network) is not timm.models.FeatureListNet:
+            timm.create_model(name, **options)  # some feature networks ignore missing tensors; a whole one does not
+        return network
+    except Exception as error:  # unpickling a foreign file can raise nearly anything
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise InputError(
+            f"timm cannot make feature maps with {name}{f' and the weights in {weights}' if weights else ''}: "
+            f"{reason} Check --model, --size and --weights."
+        ) from error
