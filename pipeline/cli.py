@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -12,6 +13,7 @@ import typer
 from cache import DEFAULT_CACHE
 from data_manifests import DEFAULT_MANIFEST, InputError
 from data_manifests.errors import count
+from data_manifests.importers import IMPORTERS, write_manifest
 from data_manifests.options import flag, parse_assignments
 from pipeline.extractors import EXTRACTORS, Extractor
 from pipeline.terminal import (
@@ -27,6 +29,7 @@ from pipeline.terminal import (
     reporting,
 )
 
+log = logging.getLogger("groupact")
 app = new_app("Run the heavy networks over your videos once, and cache their outputs.")
 
 PresetOption = Annotated[str | None, typer.Option("--preset", help="A paper's values: logo, nba or volleyball.")]
@@ -38,16 +41,21 @@ OWN_TO_ONE_STAGE = ("model", "weights")  # the same value cannot suit two stages
 @app.command("manifest")
 @reporting
 def manifest_command(
-    source: Annotated[Path, typer.Argument(help="A folder of videos or frame folders. Sub-folders become labels.")],
+    source: Annotated[Path, typer.Argument(help="A known data set, or a folder whose sub-folders become labels.")],
+    format: Annotated[
+        str | None, typer.Option(help=f"One of {', '.join(IMPORTERS)}. [default: recognised from the folder]")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The file to write. [default: --manifest]")] = None,
     manifest: ManifestOption = DEFAULT_MANIFEST,
     cache: CacheOption = DEFAULT_CACHE,
 ) -> None:
-    """Write a manifest that lists a folder's videos."""
-    from data_manifests.folder import write_folder_manifest
-
-    videos = write_folder_manifest(source, out or manifest)
-    print(f"Wrote {out or manifest} with {count(videos, 'video')}. To train a score model, fill in its `score` column.")
+    """Write a manifest for a folder of videos or a known data set."""
+    format, listing = write_manifest(source, out or manifest, format)
+    print(f"Wrote {out or manifest} with {count(len(listing.rows), 'video')}, read in the {format} layout.")
+    for line in listing.omissions():
+        log.warning(line)
+    for line in listing.notes:
+        log.info(line)
 
 
 def _with_options_of(kinds: Iterable[type[Extractor]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -203,7 +211,7 @@ def _configure_stages(
     extractors = {}
     for stage, extractor in made.items():
         if (wanted := extractor.upstream()) and wanted.option not in values[stage] and wanted.default.kind in names:
-            extractor = dataclasses.replace(extractor, **{wanted.option: names[wanted.default.kind]})
+            extractor = dataclasses.replace(extractor, **{wanted.option: names[wanted.default.kind]})  # type: ignore[arg-type]
         extractors[names[stage]] = extractor
     return extractors
 

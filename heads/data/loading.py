@@ -12,7 +12,6 @@ from cache.store import DamagedEntry, FeatureSet
 from data_manifests import InputError, Row
 from heads.data.examples import Example, join_by_time, span_means
 from heads.data.inputs import Inputs
-from heads.data.roles import frames_and_size
 from heads.data.streams import FrameDraw, Reader, Stream, same_frames
 from heads.tasks import Task
 from pipeline.extractors import Flow
@@ -66,13 +65,11 @@ def _stream(
         return Stream(len(times), draw, frames)
     flow, flow_rows = features["flow"], same_frames(times, entries["flow"]["times"])
     if flow_rows is None:
-        name = f"flow-{backbone.options.get('frames', 'all')}"
-        command = Flow.configure(
-            {"frames": "all"} if not backbone.options else flow.options | frames_and_size(backbone.options)
-        )
+        frames_held = backbone.options.get("frames", "all")
+        name, matching = f"flow-{frames_held}", Flow.configure(flow.options | {"frames": frames_held})
         raise InputError(
             f"{backbone.handle} and {flow.handle} were taken at different frames ({len(times)} and "
             f"{len(entries['flow']['times'])} of {row.id}), and flow can only guide the map of its own frame. "
-            f"Make flow at the maps' frames, and add --flow {name}:\n  {view.command(command.command(name))}"
+            f"Make flow at the maps' frames, and add --flow {name}:\n  {view.command(matching.command(name))}"
         )
     return Stream(len(times), draw, frames, cached("flow", "magnitude", flow_rows))

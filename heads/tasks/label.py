@@ -76,8 +76,8 @@ class LabelTask(Task):
             **_share("mpca", right, np.array([1 / sizes[name] for name in truth]), groups),
         }
         if self.merged:
-            coarse = ([self.merged.get(name, name) for name in names] for names in (truth, guess))
-            metrics |= _share("merged_mca", np.equal(*coarse), even, groups)
+            true, said = ([self.merged.get(name, name) for name in names] for names in (truth, guess))
+            metrics |= _share("merged_mca", np.equal(true, said), even, groups)
         labels = self.classes + sorted(set(truth) - set(self.classes), key=natural_order)
         pairs = Counter(zip(truth, guess, strict=True))
         return metrics | {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import timm
 import timm.models
@@ -104,7 +105,7 @@ def _published(name: str) -> timm.models.PretrainedCfg:
     return published
 
 
-def _create(name: str, options: dict, weights: Path | None) -> nn.Module:
+def _create(name: str, options: dict, weights: Path | None) -> Any:
     if weights:
         options = {
             **options,

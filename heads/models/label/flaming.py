@@ -86,7 +86,7 @@ class Flaming(Dfwsgar):
             if settings.token_loss != "off":
                 losses["token"] = token_loss(tokens.float(), settings.token_loss, settings.temperature)
             if settings.flow_loss != "off":
-                flow = F.adaptive_avg_pool2d(batch["flow"].float(), attention.shape[-2:])
+                flow = F.adaptive_avg_pool2d(batch["flow"].float(), (attention.shape[-2], attention.shape[-1]))
                 by_frame = flow_loss(self.guided(attention), flow, settings.flow_loss, settings.temperature)
                 doubt = 1 - logits.detach().softmax(-1).amax(-1)
                 losses["flow"] = (by_frame * doubt[:, None]).mean()

@@ -144,7 +144,7 @@ def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypat
         return train_epoch(head, train, settings, optimiser, epoch, device)
 
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "CHECKPOINT_EVERY_SECONDS", 0)
+        patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
         patch.setattr(trainer, "_train_epoch", dies_in_the_third)
         refuse(GOAT, "power cut")
     refuse("heads eval runs/goat-clips-1", "unfinished")

@@ -7,16 +7,18 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import Ridge as PlainRidge
 
-from cache.recipe import Recipe
-from cache.store import FeatureSet
+from cache.recipe import Source
 from heads.data.examples import Example, batches, join_by_time
+from heads.data.partition import UsedRow
 from heads.models.base import Training
+from heads.models.linear import PENALTIES_PER_FEATURE
 from heads.models.score.goat import Goat, GoatSettings, RelationGraph, TemporalFusion
-from heads.models.score.ridge import PENALTIES_PER_FEATURE, Ridge
+from heads.models.score.ridge import Ridge
 from heads.models.score.usdl import Usdl, UsdlSettings
 from heads.tasks.score import ScoreTask
 
 WIDTHS = {"mean": 12, "clips": 12, "actors.features": 6}
+TASK = ScoreTask([UsedRow("", "train", score, None, Source("")) for score in (1, 2, 3)])
 CPU = torch.device("cpu")
 
 
@@ -56,7 +58,7 @@ def test_inputs_are_joined_by_time_and_long_videos_averaged_down():
 
 
 def test_the_logo_preset_has_the_sizes_of_the_paper():
-    values = Goat.preset("logo", {"backbone": FeatureSet("i3d", Recipe("i3d", 1, {}))}).values
+    values = Goat.presets["logo"]
     with torch.device("meta"):
         goat = Goat(GoatSettings(**values, norm="clips"), {"clips": 1024, "actors.features": 1056})
         swin = Usdl(UsdlSettings(width=1024, linear_start=False), {"clips": 1536})
@@ -134,7 +136,7 @@ def test_untrained_goat_predicts_what_ridge_does():
 def test_left_out_predictions_are_those_of_refitting_without_the_video():
     train, ridge = random_examples([5] * 15), Ridge(Training(), WIDTHS)
     left_out = ridge.fit(train)
-    x = ridge.standardise(torch.from_numpy(np.stack([each.inputs["mean"] for each in train]))).double().numpy()
+    x = ridge.linear.standardise(torch.from_numpy(np.stack([each.inputs["mean"] for each in train]))).double().numpy()
     y = np.array([each.target for each in train])
     refitted = [
         [PlainRidge(12 * penalty).fit(np.delete(x, n, 0), np.delete(y, n)).predict(x[[n]])[0] for n in range(15)]
@@ -154,7 +156,7 @@ def test_score_metrics_follow_their_definitions():
     rng = np.random.default_rng(0)
     truth = rng.integers(60, 80, 50).astype(float)
     guess = (truth + rng.normal(0, 5, 50)).round()
-    metrics = ScoreTask().metrics(scored(truth), guess)
+    metrics = TASK.metrics(scored(truth), guess)
     assert metrics["spearman"] == pytest.approx(scipy.stats.spearmanr(truth, guess).statistic)
     assert metrics["r_l2"] == pytest.approx(100 * np.mean(((guess - truth) / np.ptp(truth)) ** 2))
     reference = scipy.stats.bootstrap(
@@ -167,12 +169,12 @@ def test_score_metrics_follow_their_definitions():
     )
     assert metrics["spearman_ci"] == pytest.approx(list(reference.confidence_interval), abs=0.03)
     assert metrics["r_l2_ci"][0] < metrics["r_l2"] < metrics["r_l2_ci"][1]
-    assert ScoreTask().metrics(scored(truth), np.ones(50))["spearman"] is None
+    assert TASK.metrics(scored(truth), np.ones(50))["spearman"] is None
 
 
 def test_telling_categories_apart_does_not_pass_for_judging_them():
     truth, guess = [1, 2, 3, 4, 91, 92, 93, 94], np.array([2.0, 1, 4, 3, 93, 94, 91, 92])
-    metrics = ScoreTask().metrics(scored(truth, ["tech"] * 4 + ["free"] * 4), guess)
+    metrics = TASK.metrics(scored(truth, ["tech"] * 4 + ["free"] * 4), guess)
     assert metrics["spearman"] > 0.7
     assert metrics["spearman_by_category"] == {"free": -0.6, "tech": 0.6}
     assert metrics["spearman_fisher_mean"] == 0
