@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from data_manifests import InputError
-from pipeline.extractors import Actors, Boxes, Swin
+from pipeline.extractors import Actors, Boxes, Maps, Swin
 from tests.support import SHARED, unavailable
 
 
@@ -44,7 +44,7 @@ def flownet2_weights(shared):
 @pytest.fixture(scope="session")
 def hub_models():
     try:
-        for extractor in (Swin(model="swin-t", weights="imagenet"), Boxes(), Actors()):
+        for extractor in (Swin(model="swin-t", weights="imagenet"), Boxes(), Actors(), Maps()):
             extractor.weight_files()
     except InputError as error:
         unavailable(str(error))

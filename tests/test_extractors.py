@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
+import torchvision
 import transformers
 from PIL import Image
 
@@ -76,6 +78,60 @@ def test_flow_of_a_known_shift_is_in_pixels_and_points_forward_to_the_last_frame
     arrays = entry("flow", "shift")
     np.testing.assert_allclose(np.median(arrays["vectors"], axis=(2, 3)), [[2, -1]] * 3, atol=0.1)
     np.testing.assert_allclose(np.median(arrays["magnitude"], axis=(1, 2)), np.sqrt(5), atol=0.1)
+
+
+def test_removing_camera_motion_leaves_what_moves_against_the_pan(shared):
+    picture = np.asarray(Image.open(shared / "data" / "flow" / "Venus" / "frame10.png").convert("RGB"))
+    frames = [picture[:200, 4 * step :][:, :320].copy() for step in range(2)]
+    for frame in frames:
+        frame[60:140, 120:200] = picture[250:330, 100:180]  # followed by the camera
+    frame_folder("pan", frames)
+    for name, option, expected in [("raw", "", [4, 0]), ("steady", "--remove-camera-motion", [0, 4])]:
+        succeed(f"pipe extract-flow --model dis --frames 1 --size 200x320 --name {name} {option}")
+        magnitude = entry(name, "pan")["magnitude"][0]
+        np.testing.assert_allclose([np.median(magnitude), magnitude[25, 40]], expected, atol=0.3)
+
+
+def test_raft_runs_from_a_torchvision_file_at_any_size(two_people, device):
+    torch.save(torchvision.models.optical_flow.raft_small().state_dict(), "raft.pth")
+    succeed(f"pipe extract-flow --model raft-small --weights raft.pth --frames 2 --size 60x100 --device {device}")
+    assert entry("flow", "hug")["magnitude"].shape == (2, 15, 25)
+    refuse("pipe extract-flow --model raft --weights raft.pth", "does not hold raft weights")
+
+
+def test_resnet_maps_from_frames_to_the_cache_match_timm(shared, hub_models, device):
+    frames = np.load(shared / "reference" / "i3d.npz")["frames"]
+    frame_folder("clip", frames)
+    reference = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval().requires_grad_(False)
+    pixels = torch.from_numpy(frames[[4, 12]]).movedim(-1, 1) / 255
+    stages = reference(
+        torchvision.transforms.functional.normalize(pixels, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    )
+    for name, options, expected, least in [
+        ("resnet18", "", stages[-1], 0.999),
+        ("exact", "--precision exact --stage layer3 --name exact", stages[-2], 0.999999),
+        ("resnet18-pooled", "--pooled", stages[-1].mean((2, 3), keepdim=True), 0.999),
+    ]:
+        notes = succeed(f"pipe extract-maps --frames 2 --size 224x224 --device {device} {options}").stderr
+        maps = entry(name, "clip")["maps"]
+        assert f"{name} will take about" in notes
+        assert maps.shape == expected.shape
+        assert cosines(maps.reshape(2, -1), expected.flatten(1)).min() >= least
+    refuse("pipe extract-maps --stage layer9", "Its stages: act1, layer1")
+    refuse("pipe extract-maps --model resnet19", "timm has no model")
+
+
+def test_i3d_maps_have_a_row_for_each_frame_of_the_flow(shared, i3d_weights):
+    reference = np.load(shared / "reference" / "i3d.npz")
+    frame_folder("clip", reference["frames"])
+    stages = f"--set maps.model=i3d --set maps.weights={i3d_weights} --set flow.model=dis"
+    succeed(f"pipe extract maps flow --frames 4 --size 224x224 {stages}")
+    maps = entry("i3d-maps", "clip")
+    assert maps["maps"].shape == (4, 1024, 7, 7)
+    assert cosines(maps["maps"].mean((0, 2, 3), dtype=np.float32), reference["features"]) >= 0.999
+    np.testing.assert_array_equal(maps["times"], entry("flow", "clip")["times"])
+    succeed(f"pipe extract maps --frames 37 --size 32x32 {stages.rpartition(' --set')[0]} --set maps.name=passes")
+    assert entry("passes", "clip")["maps"].shape == (37, 1024, 1, 1)
 
 
 def test_flownet2_from_frames_to_the_cache_matches_the_reference(shared, flownet2_weights, device):

@@ -12,9 +12,11 @@ from pipeline.devices import inference_lanes
 from pipeline.extractors import Actors, Swin
 from pipeline.networks import i3d, swin
 from pipeline.networks.actor_encoder import ActorEncoder
+from pipeline.networks.backbones import ImageBackbone
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
 from pipeline.networks.layers import Normalise, flow_at_any_size
+from pipeline.networks.raft import Raft
 from tests.support import relative_error
 
 PIERGIAJ_NAMES = [
@@ -41,6 +43,11 @@ def kernels(request, monkeypatch):
 def infer(network, inputs, device):
     with inference_lanes(device) as lanes:
         return lanes.submit(network.to(device), inputs.to(device)).result().cpu()
+
+
+def infer_flow(network, pairs, device):
+    with inference_lanes(device) as lanes:
+        return lanes.submit(flow_at_any_size, network.to(device), pairs.to(device)).result().cpu()
 
 
 def i3d_features(path, frames, device, dtype=torch.float32):
@@ -111,11 +118,76 @@ def test_flownet2_matches_the_reference_from_both_checkpoint_forms(shared, flown
     pairs = torch.from_numpy(np.stack([reference["frames"], reference["frames"][::-1]]))
     torch.save({"state_dict": torch.load(flownet2_weights)["state_dict"], "hyper_parameters": {}}, "ptlflow.ckpt")
     for path in (flownet2_weights, tmp_path / "ptlflow.ckpt"):
-        flow = flow_at_any_size(
-            FlowNet2(Checkpoint.read(path, "FlowNet2")).to(device), torch.as_tensor(pairs).to(device)
-        ).cpu()
+        flow = infer_flow(FlowNet2(Checkpoint.read(path, "FlowNet2")), pairs, device)
         assert relative_error(flow[0], reference["flow"]) < 1e-3
     (tmp_path / "ptlflow.ckpt").unlink()
+
+
+def test_mmflow_weights_are_run_with_its_four_conventions(shared, flownet2_weights, device):
+    """NVIDIA's weights are rewritten so that, under mmflow's conventions, they must give the reference's flow."""
+    reference, tensors = np.load(shared / "reference" / "flownet2.npz"), torch.load(flownet2_weights)["state_dict"]
+    readers = {"flownetc.conv1": 1, "flownets_1.conv1": 3, "flownets_2.conv1": 3, "flownets_d.conv0": 2}
+    for layer, images in (readers | {"flownetfusion.conv0": 1}).items():
+        colours = tensors[f"{layer}.0.weight"][:, : 3 * images]
+        colours.copy_(colours.unflatten(1, (images, 3)).flip(2).flatten(1, 2))
+    tensors["flownetc.conv3_1.0.weight"][:, 32:] /= 256
+    for part in ("weight", "bias"):
+        tensors[f"flownets_d.predict_flow2.{part}"] /= 400
+    lines = (shared / "reference" / "flownet2-keys-mmflow.tsv").read_text().splitlines()[1:]
+    network = FlowNet2(Checkpoint({theirs: tensors[ours] for theirs, ours, _ in map(str.split, lines)}, ""))
+
+    pair = torch.from_numpy(reference["frames"][None]).float()
+    flows = infer_flow(network, torch.cat([pair - pair.mean((1, 2, 3)), pair]), device)
+    assert relative_error(flows[0], reference["flow"]) < 1e-3 < 1e-2 < relative_error(flows[1], reference["flow"])
+
+
+@pytest.mark.parametrize("size", ["large", "small"])
+def test_raft_matches_torchvision_on_seeded_weights(size, device):
+    torch.manual_seed(0)
+    reference = with_seeded_norms(getattr(torchvision.models.optical_flow, f"raft_{size}")())
+    reference.update_block.flow_head.conv2.weight *= 0.1  # steps of a pixel or so, as trained weights take
+    pairs = F.interpolate(torch.rand(2, 3, 16, 20) * 255, (128, 160), mode="bilinear")
+    expected = reference(*(pairs[:, None] / 127.5 - 1))[-1]
+    network = Raft(Checkpoint(reference.state_dict(), ""), size == "small")
+    assert relative_error(infer_flow(network, pairs.movedim(1, -1)[None], device), expected) < 1e-3
+    with pytest.raises(InputError):
+        Raft(Checkpoint(reference.state_dict(), ""), size != "small")
+
+
+def with_seeded_norms(network):
+    for module in network.eval().requires_grad_(False).modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            for tensor in (module.weight, module.running_var):
+                tensor.uniform_(0.7, 1.3)
+            for tensor in (module.bias, module.running_mean):
+                tensor.normal_(0, 0.1)
+    return network
+
+
+@pytest.mark.parametrize(
+    ("name", "stage", "index"),
+    [
+        ("resnet18", "last", -1),
+        ("resnet18", "layer3", -2),
+        ("resnet26d", "last", -1),
+        ("inception_v3", "Mixed_6e", -2),
+        ("test_efficientnet", "last", -1),
+        ("test_convnext", "last", -1),
+        ("test_vit", "last", -1),
+        ("swin_tiny_patch4_window7_224", "last", -1),
+    ],
+)
+def test_a_backbone_gives_the_maps_that_timm_does(name, stage, index, device, tmp_path):
+    torch.manual_seed(0)
+    path, frames = tmp_path / "weights.pth", torch.randn(2, 3, 96, 160)
+    torch.save(with_seeded_norms(timm.create_model(name)).state_dict(), path)
+    sized = {"img_size": (96, 160)} if name in ("test_vit", "swin_tiny_patch4_window7_224") else {}
+    reference = timm.create_model(name, True, pretrained_cfg_overlay={"file": path}, features_only=True, **sized)
+    expected = reference.eval().requires_grad_(False)(frames)[index]
+    network = ImageBackbone(name, (96, 160), path).frozen(stage, device, torch.float32)
+    with inference_lanes(device) as lanes:
+        found = lanes.submit(network, frames.to(device)).result().cpu()
+    assert relative_error(found, expected.movedim(-1, 1) if "swin" in name else expected) < 1e-4
 
 
 def test_flownet2_gives_pixels_of_the_frame_at_any_size(flownet2_weights, monkeypatch):

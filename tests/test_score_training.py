@@ -1,6 +1,5 @@
 """`heads train` and `heads eval`, on features written straight into the cache."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -10,8 +9,8 @@ import pytest
 import scipy.stats
 
 from cache.recipe import Recipe
-from cache.store import FeatureSet
 from heads import trainer
+from tests.runs import predictions, saved, store, weights
 from tests.support import refuse, succeed, view_of, write_manifest, write_numbered
 
 VIDEOS = 50
@@ -22,19 +21,6 @@ GOAT = "heads train goat --backbone clips --epochs 3"
 
 def manifest(scores=SCORES, splits=SPLITS, path="manifest.csv", only=range(VIDEOS)):
     write_manifest(path, "video,score,split", *(f"{n}.mp4,{scores[n]},{splits[n]}" for n in only))
-
-
-def store(name, arrays_of, recipe=None):
-    view, features = view_of(), FeatureSet(name, recipe or Recipe(name, 1, {}), f"pipe extract-{name}")
-    view.cache.register(features)
-    view.sources.leave_record(view.cache)
-    for number, row in enumerate(view.manifest.rows):
-        arrays = arrays_of(number, np.random.default_rng(number))
-        rows = len(arrays["features"])
-        writer = view.cache.writer(features.recipe, view.sources.known[row.id])
-        writer.append({**arrays, "times": np.stack([np.arange(rows), np.arange(rows) + 1], axis=1) / rows})
-        writer.commit()
-    return features
 
 
 def clips(number, rng):
@@ -57,19 +43,6 @@ def cached(in_empty_folder):
     manifest()
     store("clips", clips)
     store("actors", actors)
-
-
-def saved(run, name):
-    return json.loads(Path(run, f"{name}.json").read_text())
-
-
-def predictions(run):
-    with Path(run, "predictions.csv").open() as file:
-        return list(csv.DictReader(file))
-
-
-def weights(run):
-    return Path(run, "model.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("head", ["ridge", "usdl", "goat"])
