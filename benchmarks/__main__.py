@@ -5,16 +5,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, detection, extraction
+from benchmarks import commands, detection, extraction, labels
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BENCHMARKS = {
     "i3d": extraction.i3d,
     "swin": extraction.swin,
     "flownet2": extraction.flownet2,
+    "maps": extraction.maps,
     "boxes": extraction.boxes,
     "memory": extraction.memory,
     "recall": detection.recall,
+    "epoch": labels.epoch,
+    "training-memory": labels.training_memory,
+    "labels": labels.accuracy,
     "startup": commands.startup,
     "rerun": commands.rerun,
 }

@@ -24,7 +24,7 @@ from cache.view import CacheView
 from data_manifests import read_manifest
 from pipeline.devices import pick_device, pick_dtype
 from pipeline.extraction import extract
-from pipeline.extractors import I3D, Boxes, Extractor, Flow, Swin
+from pipeline.extractors import I3D, Boxes, Extractor, Flow, Maps, Swin
 
 BASELINE_CLIPS = 20
 
@@ -77,6 +77,15 @@ def flownet2(shared: Path, folder: Path) -> Iterator[str]:
     yield "384x640 pair, ptlflow: " + _beside(
         _timer(lambda: peer({"images": pair})), extractor, long_video(shared), folder
     )
+
+
+def maps(shared: Path, folder: Path) -> Iterator[str]:
+    import timm
+
+    device, extractor = pick_device(None), Maps(size="720x1280", frames="360")
+    peer, frame = timm.create_model("resnet18", features_only=True).eval(), torch.randn(1, 3, 720, 1280, device=device)
+    extractor.weight_files()
+    yield "720p frame, timm: " + _beside(_timer(peer.to(device), frame), extractor, long_video(shared), folder)
 
 
 def boxes(shared: Path, folder: Path) -> Iterator[str]:

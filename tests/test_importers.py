@@ -28,8 +28,8 @@ def listed(*columns):
 def frames_of_rows():
 
     view = view_of()
-    features = extract(view, {"numbers": Numbers(window=1, hop=1)}).stages[0].features
-    return [view.read(features, row.id)["features"].ravel().tolist() for row in view.manifest.rows]
+    features = extract(view, {"numbers": Numbers(hop=1, centered=True)}).stages[0].features
+    return [view.read(features, row.id)["features"][:, 8].tolist() for row in view.manifest.rows]
 
 
 @pytest.mark.parametrize("arguments", ["set", "set/videos", "set --format Volleyball"])

@@ -127,7 +127,9 @@ def test_the_token_loss_follows_its_formula_and_identity():
 
 
 def small_flaming(**options):
-    settings = FlamingSettings(**{"width": 8, "feedforward": 8, "linear_start": False, "frames": 3, **options})
+    settings = FlamingSettings(
+        **{"width": 8, "feedforward": 8, "linear_start": False, "time_code": False, "frames": 3, **options}
+    )
     batch = {"frames": torch.randn(2, 3, 6, 2, 4), "flow": torch.rand(2, 3, 8, 16), "target": torch.tensor([0, 2])}
     return Flaming(settings, {"mean": 6, "classes": 3}), batch
 

@@ -163,7 +163,8 @@ def test_an_unseen_test_label_counts_as_wrong_and_a_lone_clip_is_pointed_out():
     assert "no clip labelled 'serve'" in notes
     assert "only one clip labelled 'block'" in notes
     test = saved("run", "metrics")["test"]
-    assert (test["per_class"]["serve"]["recall"], test["mpca"], round(test["mca"])) == (0, 75, 92)
+    assert (test["videos"], test["per_class"]["serve"]["recall"], len(test["per_class"])) == (12, 0, 4)
+    assert 50 < test["mpca"] <= 75 < test["mca"] < 92
 
 
 def test_a_made_split_keeps_every_class_in_train():

@@ -1,7 +1,8 @@
 """DFWSGAR (Kim et al., 2022): tokens gather each frame's actors without a detector, and are related over the clip.
 
-By default the linear baseline's logits are added to the network's at prediction. On a hundred clips the two make
-different mistakes, and the untrained head is then exactly the baseline.
+Three defaults go beyond the paper, so that it works on a hundred clips. Much of what stays the same through a clip is
+taken out, since that is mostly the scene and the clothes. Tokens are told which span of time they are in. And the
+prediction is the mean of the network's logits and the linear baseline's.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,8 @@ STANDARDISATION_CLIPS = 32
 @dataclass(frozen=True)
 class DfwsgarSettings(PoolSettings):
     epochs: int = option(30, "Passes over the training clips.", least=0, most=1_000_000)
+    lr: float = option(6e-4, "The highest learning rate.", least=0)
+    schedule: Literal["constant", "ramp"] = option("ramp", "ramp rises for a sixth of the epochs, then falls.")
     batch_size: int = option(4, "Clips in a step.", least=1)
     precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
     finetune: bool = option(False, "Train the whole backbone too, from the videos.")
@@ -42,11 +45,10 @@ class DfwsgarSettings(PoolSettings):
     frames: int = option(DEFAULT_FRAMES, "Frames read from each clip; fewer if fewer are cached.", least=1, most=4096)
     sampling: Literal["segments", "random"] = option("segments", "How training draws them if more are cached.")
     standardise: bool = option(True, "Standardise the last maps' channels by the training set.")
-    linear_start: bool = option(True, "Add the linear baseline's logits to the network's.")
-    residual: bool = option(False, "")
-    input_dropout: float = option(
-        0.0, "Share of the maps' channels dropped from a clip in training.", least=0, most=0.99
-    )
+    linear_start: bool = option(True, "Average the logits with the linear baseline's. Untrained, use only those.")
+    centring: float = option(0.75, "Share of each cell's mean over the clip that is taken out.", least=0, most=1)
+    time_code: bool = option(True, "Add a learned vector for each span of time to the tokens.")
+    input_dropout: float = option(0.25, "Share of the maps' channels dropped from a clip.", least=0, most=0.99)
     motion_blocks: int = option(1, "How many of the last stages are followed by one.", least=0, most=8)
     width: int = option(128, "Width of the tokens.", least=4, most=4096)
     tokens: int = option(12, "Tokens for each frame.", least=2, most=256)
@@ -76,6 +78,7 @@ class Dfwsgar(Head):
     settings_type: ClassVar[type[Training]] = DfwsgarSettings
     presets: ClassVar = papers.DFWSGAR
     prediction_batch = 1  # a clip's maps are large
+    network_share: Tensor
 
     def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
         super().__init__(settings, widths)
@@ -90,8 +93,10 @@ class Dfwsgar(Head):
             TokenConvolutions(width, settings.convs, settings.kernel, 1, settings.padded),
             RelationBlock(width, settings.heads, settings.dropout),
         )
-        self.actor_classifier = self.new_classifier()
+        self.actor_classifier = kaiming_linear(width, self.classes)
+        self.time_code = nn.Parameter(torch.randn(settings.spans, width)) if settings.time_code else None
         self.linear = Pool(settings, widths) if settings.linear_start else None
+        self.register_buffer("network_share", torch.zeros(()))
 
     @classmethod
     def build(cls, settings: DfwsgarSettings, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
@@ -124,11 +129,10 @@ class Dfwsgar(Head):
         own = [each for name, each in self.named_parameters() if not name.startswith("trunk.stages.")]
         return [(own, 1.0), (backbone, self.settings.backbone_lr)]
 
-    def new_classifier(self) -> nn.Linear:
-        layer = kaiming_linear(self.settings.width, self.classes)
-        if self.settings.linear_start:
-            nn.init.zeros_(layer.weight)
-        return layer
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self.network_share.fill_(0.5)
+        return super().train(mode)
 
     def prepare(self, train: Sequence[Example]) -> None:
         self.trunk.load_pretrained()
@@ -136,15 +140,21 @@ class Dfwsgar(Head):
             some = np.unique(middles(len(train), STANDARDISATION_CLIPS)).tolist()
             self.trunk.fit_standardisation(batch["frames"] for batch in batches(train, 1, torch.device("cpu"), some))
         if self.linear:
-            self.register_buffer("left_out", self.linear.fit(train), persistent=False)
+            self.linear.prepare(train)
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Tokens (clips, T, K, width), and their attention (blocks, clips, T, K, H, W)."""
         maps = self.trunk(batch["frames"])
         if self.training and self.settings.input_dropout:
             maps = maps * self.input_dropout(maps.new_ones(len(maps), 1, 1, 1, maps.shape[-1]))
-        tokens, attention = self.encoder(self.projection(maps).flatten(0, 1))
-        return tokens.unflatten(0, maps.shape[:2]), attention.unflatten(1, maps.shape[:2])
+        memory, (clips, frames) = self.projection(maps), maps.shape[:2]
+        if self.settings.centring:
+            memory = memory - self.settings.centring * memory.mean(1, keepdim=True)
+        tokens, attention = self.encoder(memory.flatten(0, 1))
+        tokens = tokens.unflatten(0, (clips, frames))
+        if self.time_code is not None:
+            tokens = tokens + self.time_code[middles(len(self.time_code), frames).tolist()][:, None]
+        return tokens, attention.unflatten(1, (clips, frames))
 
     def logits(self, tokens: Tensor) -> Tensor:
         return self.actor_classifier(self.actor_path(tokens).mean(1)).float()
@@ -154,4 +164,4 @@ class Dfwsgar(Head):
 
     def predict(self, batch: Batch) -> Tensor:
         logits = self.logits(self.encode(batch)[0])
-        return (logits + self.linear.logits(batch) if self.linear else logits).softmax(-1)
+        return (self.linear.logits(batch).lerp(logits, self.network_share) if self.linear else logits).softmax(-1)

@@ -16,6 +16,7 @@ from data_manifests import InputError
 from data_manifests.options import option
 from heads.data.examples import Batch
 from heads.data.roles import FLOW, Needs
+from heads.models.base import kaiming_linear
 from heads.models.label import papers
 from heads.models.label.dfwsgar import Dfwsgar, DfwsgarSettings
 from heads.models.label.tokens import RelationBlock, TokenConvolutions
@@ -55,11 +56,11 @@ class Flaming(Dfwsgar):
         if settings.group_path != "off" or settings.frame_loss:
             self.frame_relations = RelationBlock(settings.width, settings.heads, settings.dropout)
         if settings.frame_loss:
-            self.frame_classifier = self.new_classifier()
+            self.frame_classifier = kaiming_linear(settings.width, self.classes)
         if settings.group_path != "off":
             layers, across = (GRID_CONVS, GRID_TOKENS) if settings.group_path == "grid" else (settings.convs, 1)
             self.group_convs = TokenConvolutions(settings.width, layers, settings.kernel, across, settings.padded)
-            self.group_classifier = self.new_classifier()
+            self.group_classifier = kaiming_linear(settings.width, self.classes)
 
     @classmethod
     def needs(cls, settings: FlamingSettings) -> Needs:  # type: ignore[override]
@@ -76,8 +77,6 @@ class Flaming(Dfwsgar):
         settings, target = self.settings, batch["target"]
         tokens, attention = self.encode(batch)
         logits, related = self._both_paths(tokens)
-        if settings.residual:
-            logits = logits + self.get_buffer("left_out")[batch["index"]]
         losses = {"clip": F.cross_entropy(logits, target)}
         if settings.frame_loss:
             by_frame = self.frame_classifier(related.mean(2)).float()

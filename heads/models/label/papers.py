@@ -13,6 +13,8 @@ RECIPE = {
     "backbone_lr": 1.0,
     "standardise": False,
     "linear_start": False,
+    "centring": 0.0,
+    "time_code": False,
     "input_dropout": 0.0,
     "tokens": 12,
     "blocks": 6,

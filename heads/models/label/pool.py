@@ -41,17 +41,12 @@ class Pool(Head):
         return Needs({"backbone": ANY_BACKBONE}, spans=settings.spans)
 
     def prepare(self, train: Sequence[Example]) -> None:
-        self.fit(train)
-
-    def fit(self, train: Sequence[Example]) -> Tensor:
-        """Returns each clip's logits when it is left out."""
         targets = torch.tensor([each.target for each in train])
         indicators = F.one_hot(targets, self.classes).double().numpy()
         left_out = torch.from_numpy(self.linear.fit(np.stack([each.inputs["spans"] for each in train]), indicators))
         # Allowing for one mistake keeps the scale finite when every left-out clip is right.
         losses = [F.cross_entropy(left_out * each, targets, label_smoothing=1 / len(train)) for each in SHARPNESSES]
         self.sharpness.fill_(SHARPNESSES[np.argmin(losses)])
-        return left_out.float() * self.sharpness
 
     def logits(self, batch: Batch) -> Tensor:
         return self.linear(batch["spans"]) * self.sharpness
