@@ -31,7 +31,7 @@ def epoch(shared: Path, folder: Path) -> Iterator[str]:
     clips = read_manifest(shared / "data" / "ut_interaction" / "manifest.csv")
     for name, manifest, preset in [
         ("Volleyball preset, 5 clips of 5 frames at 720p", read_manifest(folder / "volleyball.csv"), "volleyball"),
-        ("defaults, 8 clips of 18 frames at 360x640", Manifest(clips.path, clips.rows[:8]), None),
+        ("defaults, 8 clips of 9 frames at 360x640", Manifest(clips.path, clips.rows[:8]), None),
     ]:
         view = CacheView(manifest, Cache(folder / "feature_cache"))
         extract(view, {"resnet18": Maps.configure({}, preset), "flow": Flow.configure({"model": "dis"}, preset)})

@@ -142,6 +142,24 @@ def _read_range(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray:
     return array[start - offset : stop - offset : step]
 
 
+def foreign_dataset_names(path: Path) -> list[str]:
+    """Of an HDF5 file made elsewhere. Links, and data kept in other files, are left out."""
+    names = []
+
+    def note(name: str, item: object) -> None:
+        if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual:
+            names.append(name)
+
+    with h5py.File(path, "r", locking=False) as file:
+        file.visititems(note)
+    return names
+
+
+def foreign_dataset(path: Path, name: str) -> np.ndarray:
+    with h5py.File(path, "r", locking=False) as file:
+        return file[name][()]
+
+
 @functools.cache
 def _library_versions() -> str:
     """For tracing a difference between machines. They are not part of the key."""

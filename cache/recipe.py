@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import xxhash
 
+IMPORT = "import"  # in place of an extractor's name
+
 
 def key_of(value: Any, length: int = 32) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())[:length]

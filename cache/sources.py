@@ -26,9 +26,6 @@ class Sources:
     conflict: str | None = None  # set when records disagree on some absent videos
     elsewhere: bool = False  # no video is at hand, and the records were made for a manifest in another place
 
-    def keys(self) -> set[str]:
-        return {source.key for source in self.known.values()}
-
     def require_agreement(self) -> None:
         if self.conflict:
             raise InputError(self.conflict)
@@ -55,7 +52,7 @@ def find_sources(manifest: Manifest, cache: Cache, record: str | None = None) ->
             log.info(f"Reading new videos once to identify them: {done + 1:,} of {len(manifest.rows):,}")
             noted = time.monotonic()
     cache.digests.save()
-    if sources.absent:
+    if sources.absent and not any(path.stem == record for path in cache.imports_folder.glob("*/*.json")):
         _consult_records(sources, cache, record)
     return sources
 

@@ -11,7 +11,7 @@ from typing import Any
 from cache.digests import Digests
 from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, read_entry
 from cache.files import TEMPORARY_SUFFIX, read_json, write_json
-from cache.recipe import Recipe, Source
+from cache.recipe import IMPORT, Recipe, Source
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
 
@@ -38,6 +38,10 @@ class FeatureSet:
     def handle(self) -> str:
         return f"{self.name}@{self.recipe.key}"
 
+    @property
+    def imported(self) -> bool:
+        return self.recipe.extractor == IMPORT
+
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "recipe": self.recipe.to_json(), "upstream": self.upstream and self.upstream.to_json()}
 
@@ -47,10 +51,14 @@ class FeatureSet:
         return cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"]), "upstream": upstream})
 
 
+SourceKeys = Callable[[FeatureSet], Set[str]]  # of the sources under which it would hold a manifest's rows
+
+
 class Cache:
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
         self.records_folder = self.root / "records"
+        self.imports_folder = self.root / "imports"
         self.digests = Digests(self.root / "digests")
         self._format_file = self.root / "format.json"
         if self.root.exists() and not self.root.is_dir():
@@ -71,15 +79,15 @@ class Cache:
     def feature_sets(self) -> list[FeatureSet]:
         return [_parse(path, FeatureSet.from_json) for path in sorted((self.root / "recipes").glob("*.json"))]
 
-    def candidates(self, handle: str, source_keys: Set[str]) -> list[FeatureSet]:
+    def candidates(self, handle: str, keys_of: SourceKeys) -> list[FeatureSet]:
         """The feature sets that `NAME` or `NAME@KEY` may mean for these sources. A key may be shortened."""
         name, _, key = handle.partition("@")
         named = [each for each in self.feature_sets() if each.name == name and each.recipe.key.startswith(key)]
         if key:
             return named
-        return [each for each in named if source_keys & (self.held(each.recipe) | self.damaged(each.recipe))]
+        return [each for each in named if keys_of(each) & (self.held(each.recipe) | self.damaged(each.recipe))]
 
-    def only(self, candidates: list[FeatureSet], source_keys: Set[str]) -> FeatureSet:
+    def only(self, candidates: list[FeatureSet], keys_of: SourceKeys) -> FeatureSet:
         """The single candidate. With several, stop and show how they differ."""
         if len(candidates) == 1:
             return candidates[0]
@@ -87,9 +95,9 @@ class Cache:
         names = dict.fromkeys(name for each in facts for name in each)
         differing = [name for name in names if any(each.get(name) != facts[0].get(name) for each in facts)]
         lines = [
-            f"{features.handle}  covers {len(source_keys & self.held(features.recipe))} of {len(source_keys)} videos;  "
+            f"{features.handle}  covers {len(keys & self.held(features.recipe))} of {len(keys)} videos;  "
             + ", ".join(f"{name}={own[name]}" for name in differing if own.get(name) is not None)
-            for features, own in zip(candidates, facts, strict=True)
+            for features, own, keys in zip(candidates, facts, map(keys_of, candidates), strict=True)
         ]
         raise InputError(
             f"{candidates[0].name!r} could mean {len(candidates)} sets of features. "

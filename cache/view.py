@@ -1,18 +1,19 @@
 """A manifest's view of a cache: features by name and id, their coverage, and export."""
 
-import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from cache import DEFAULT_CACHE
+from cache import with_paths
 from cache.entry import Arrays, RowChoice
 from cache.files import atomic_path
+from cache.imports import ImportRecords
+from cache.recipe import Source
 from cache.sources import find_sources
 from cache.store import Cache, DamagedEntry, FeatureSet
-from data_manifests import DEFAULT_MANIFEST, InputError, Manifest, Row
+from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 
 
@@ -31,34 +32,50 @@ class CacheView:
     def __init__(self, manifest: Manifest, cache: Cache, record: str | None = None) -> None:
         self.manifest, self.cache = manifest, cache
         self.sources = find_sources(manifest, cache, record)
+        self._imports = ImportRecords(cache.imports_folder, self.sources, record)
+        self._imported: dict[str, dict[str, Source]] = {}  # by recipe key
+
+    def sources_of(self, features: FeatureSet) -> dict[str, Source]:
+        """What each id's entry is kept under: its video's content, or its imported arrays."""
+        if not features.imported:
+            self.sources.require_agreement()
+            return self.sources.known
+        if features.recipe.key not in self._imported:
+            self._imported[features.recipe.key] = self._imports.load(features.recipe)
+        return self._imported[features.recipe.key]
+
+    def keys_of(self, features: FeatureSet) -> set[str]:
+        return {source.key for source in self.sources_of(features).values()}
+
+    def record_import(self, features: FeatureSet, sources: Mapping[str, Source], dropped: Collection[str]) -> None:
+        self._imports.save(features.recipe, sources, dropped)
+        self._imported.pop(features.recipe.key, None)
 
     def find(self, handle: str) -> FeatureSet | None:
         """What `NAME` or `NAME@KEY` means for this manifest. Never a guess among several."""
-        self.sources.require_agreement()
-        keys = self.sources.keys()
-        candidates = self.cache.candidates(handle, keys)
-        return self.cache.only(candidates, keys) if candidates else None
+        candidates = self.cache.candidates(handle, self.keys_of)
+        return self.cache.only(candidates, self.keys_of) if candidates else None
 
     def missing(self, features: FeatureSet, rows: Iterable[Row]) -> list[Row]:
-        held, known = self.cache.held(features.recipe), self.sources.known
+        held, known = self.cache.held(features.recipe), self.sources_of(features)
         return [row for row in rows if row.id not in known or known[row.id].key not in held]
+
+    def holds(self, features: FeatureSet, id: str) -> bool:
+        source = self.sources_of(features).get(id)
+        return source is not None and self.cache.entry_path(features.recipe, source).exists()
 
     def read(
         self, features: FeatureSet, id: str, names: Iterable[str] | None = None, rows: RowChoice = slice(None)
     ) -> Arrays:
         try:
-            return self.cache.read(features, self.sources.known[id], names, rows)
+            return self.cache.read(features, self.sources_of(features)[id], names, rows)
         except DamagedEntry as error:
             remedy = f"It was for {id!r}; make it again with `{self.command(features.command)}`."
             raise DamagedEntry(f"{error} {remedy}") from None
 
     def command(self, command: str) -> str:
         """A command with this view's manifest and cache, ready to paste."""
-        if self.manifest.path != DEFAULT_MANIFEST:
-            command += f" --manifest {shlex.quote(str(self.manifest.path))}"
-        if self.cache.root != DEFAULT_CACHE:
-            command += f" --cache {shlex.quote(str(self.cache.root))}"
-        return command
+        return with_paths(command, self.manifest.path, self.cache.root)
 
     def not_found(self, handle: str) -> str:
         others = ", ".join(f"{each.name}@{each.key}" for each in self.coverage() if each.done)
@@ -67,10 +84,9 @@ class CacheView:
 
     def coverage(self) -> list[Coverage]:
         """One line for each feature set that has, or had, an entry for this manifest."""
-        self.sources.require_agreement()
-        sources, lines = list(self.sources.known.values()), []
+        lines = []
         for features in self.cache.feature_sets():
-            recipe = features.recipe
+            recipe, sources = features.recipe, self.sources_of(features).values()
             held, damaged = self.cache.held(recipe), self.cache.damaged(recipe)
             done = [source for source in sources if source.key in held]
             broken = sum(source.key in damaged and source.key not in held for source in sources)

@@ -1,6 +1,7 @@
 """The error for a user's mistake, and wording shared by its messages."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 
 class InputError(Exception):
@@ -12,6 +13,11 @@ def bullet_list(lines: Sequence[str], limit: int = 20) -> str:
     if len(lines) > limit:
         shown.append(f"  ... and {len(lines) - limit} more")
     return "\n".join(shown)
+
+
+def refuse_problems(path: Path, problems: Sequence[str]) -> None:
+    if problems:
+        raise InputError(f"{path} has {count(len(problems), 'problem')}:\n{bullet_list(problems, limit=100)}")
 
 
 def count(number: int, noun: str) -> str:

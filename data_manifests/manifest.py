@@ -7,11 +7,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from data_manifests.errors import InputError, bullet_list, count
+from data_manifests.errors import InputError, refuse_problems
 from data_manifests.media import VIDEO_SUFFIXES
 from data_manifests.table import Table, parse_number, read_table
 
-COLUMNS = ("video", "id", "label", "merged", "score", "segments", "split", "group", "start", "end", "category", "fps")
+COLUMNS = (
+    "video",
+    "id",
+    "label",
+    "merged",
+    "score",
+    "segments",
+    "polygons",
+    "split",
+    "group",
+    "start",
+    "end",
+    "category",
+    "fps",
+)
 SPLITS = ("train", "val", "test")
 SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -36,6 +50,7 @@ class Row:
     end: float | None = None
     category: str | None = None
     fps: float = DEFAULT_FOLDER_FPS  # frame folders only
+    polygons: str | None = None
     merged: str | None = None  # a coarser class than `label`
     other: dict[str, str] = field(default_factory=dict)
 
@@ -53,6 +68,8 @@ class Manifest:
         """The manifest with another of its columns in place of `label` or `score`."""
         if source.casefold() == column:
             return self
+        if column not in ("label", "score"):
+            raise InputError(f"--target picks among scores or labels. This head reads the `{column}` column.")
         cells = [{"merged": row.merged or "", "category": row.category or "", **row.other} for row in self.rows]
         filled = list(dict.fromkeys(name for each in cells for name, cell in each.items() if cell))
         name = next((name for name in filled if name.casefold() == source.casefold()), None)
@@ -69,7 +86,7 @@ class Manifest:
                 rows.append(replace(row, **{column: target}, merged=None))
             except ValueError as error:
                 problems.append(f"row {row.number}: {name} {text!r} {error}")
-        _refuse(self.path, problems)
+        refuse_problems(self.path, problems)
         return replace(self, rows=_with_one_spelling(rows, "label"))
 
 
@@ -90,7 +107,7 @@ def read_manifest(path: str | Path) -> Manifest:
                 f"row {row.number}: the id {row.id!r} is already used in row {first_use[row.id]}; "
                 "remove one, or give each its own value in an `id` column"
             )
-    _refuse(path, problems)
+    refuse_problems(path, problems)
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
     for column in ("label", "merged", "group", "category"):
@@ -101,11 +118,6 @@ def read_manifest(path: str | Path) -> Manifest:
 def default_id(video: str) -> str:
     stem, suffix = posixpath.splitext(video)
     return stem if suffix.lower() in VIDEO_SUFFIXES else video  # a dot in a folder's name is no extension
-
-
-def _refuse(path: Path, problems: list[str]) -> None:
-    if problems:
-        raise InputError(f"{path} has {count(len(problems), 'problem')}:\n{bullet_list(problems, limit=100)}")
 
 
 def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[str]) -> Row:
@@ -140,6 +152,7 @@ def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[
         merged=text("merged"),
         score=parsed("score", table.number),
         segments=path("segments"),
+        polygons=path("polygons"),
         split=split,
         group=text("group"),
         start=start,

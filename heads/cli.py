@@ -30,16 +30,21 @@ if TYPE_CHECKING:
 log = logging.getLogger("groupact")
 app = new_app("Train small models on cached features, and report honestly how good they are.")
 
+HEADS_HELP = (
+    "Scores: goat, usdl, core, tsa, action-net, ridge. Labels: flaming, dfwsgar, pool. "
+    "Segments: mstcn, asformer, asrf, sstda, per-row. Polygons: formation, per-patch."
+)
 ExtractOption = Annotated[bool, typer.Option("--extract", help="Extract missing features first.")]
 
 
 @app.command()
 @reporting
 def train(
-    head: Annotated[str, typer.Argument(help="For scores: goat, usdl or ridge. For labels: flaming, dfwsgar or pool.")],
+    head: Annotated[str, typer.Argument(help=HEADS_HELP)],
     backbone: Annotated[str, typer.Option(help="NAME or NAME@KEY of the features, such as i3d, swin or resnet18.")],
     actors: Annotated[str, typer.Option(help="NAME or NAME@KEY of the actor features, for goat.")] = "actors",
     flow: Annotated[str, typer.Option(help="NAME or NAME@KEY of the flow, for flaming.")] = "flow",
+    maps: Annotated[str, typer.Option(help="NAME or NAME@KEY of the maps, for tsa.")] = "i3d-maps",
     target: Annotated[str | None, typer.Option(help="The column to learn. [default: score or label]")] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/HEAD-BACKBONE-N]")] = None,
     preset: Annotated[str | None, typer.Option(help="A paper's sizes and recipe: logo, nba or volleyball.")] = None,
@@ -50,8 +55,14 @@ def train(
     batch_size: Annotated[int | None, typer.Option(help="Videos in a step.")] = None,
     finetune: Annotated[bool, typer.Option("--finetune", help="Train the backbone too, from the videos.")] = False,
     train_on: Annotated[str | None, typer.Option(help="train, or train+val to keep the last epoch.")] = None,
-    regressor: Annotated[str | None, typer.Option(help="For goat: usdl.")] = None,
-    guide: Annotated[str | None, typer.Option(help="For goat: group.")] = None,
+    regressor: Annotated[
+        str | None, typer.Option(help="For goat: usdl, core, tsa or action-net. [default: usdl]")
+    ] = None,
+    guide: Annotated[str | None, typer.Option(help="GOAT's guide: group, self, formation or segmentation.")] = None,
+    guide_run: Annotated[Path | None, typer.Option(help="The trained run behind the last two guides.")] = None,
+    background: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Also count this label as background. May be repeated.")
+    ] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="OPTION=VALUE", help="Any option of the head.")
     ] = None,
@@ -63,7 +74,7 @@ def train(
 ) -> None:
     """Train a head, and score it beside a linear baseline."""
     flags = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "regressor": regressor, "guide": guide}
-    flags |= {"finetune": finetune or None, "train_on": train_on}
+    flags |= {"finetune": finetune or None, "train_on": train_on, "background": ",".join(background or []) or None}
     options = {name: value for name, value in flags.items() if value is not None} | parse_assignments(assignments or [])
     view = open_view(manifest, cache, record)
     from heads import experiment
@@ -74,6 +85,8 @@ def train(
         backbone,
         actors=actors,
         flow=flow,
+        maps=maps,
+        guide_run=guide_run,
         target=target,
         out=out,
         preset=preset,
@@ -145,10 +158,12 @@ def _consent(given: bool) -> Callable[[str], bool]:
 
 def _print_run(run: "Run") -> None:
     history = run.history
-    for table in run.task.tables(run.head, run.metrics):
+    for table in filter(None, run.task.tables(run.head, run.metrics)):
         print_table(table)
         print()
     print("\n".join(run.task.verdict(run.head, run.metrics)))
+    for split in (split for split in ("val", "test") if run.metrics.get(split, {}).get("transductive")):
+        print(f"This run is transductive: it saw the {split} videos, without their labels, in training.")
     if history.val_errors and history.losses:
         untrained = " Training did not improve on the starting point." if history.chosen_epoch == 0 else ""
         print(f"Epoch {history.chosen_epoch} of {len(history.losses)} was chosen on val.{untrained}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from cache.store import FeatureSet
 from data_manifests import InputError
-from heads.models import HEADS
+from heads.models import GOAT_REGRESSORS, HEADS
 from heads.models.base import Head, Preset, Training
 
 Features = Mapping[str, FeatureSet]
@@ -18,9 +18,22 @@ class Choices:
     preset: str | None
     options: Mapping[str, Any]
 
+    @classmethod
+    def of(cls, head: str, preset: str | None, options: Mapping[str, Any]) -> "Choices":
+        """`goat` stands for its regressor with a guide."""
+        if head != "goat":
+            return cls(head, preset, options)
+        options = {"guide": "group", **options}
+        regressor = str(options.pop("regressor", "usdl")).lower()
+        if regressor not in GOAT_REGRESSORS:
+            raise InputError(f"regressor = {regressor}: choose one of {', '.join(GOAT_REGRESSORS)}.")
+        if str(options["guide"]).lower() == "none":
+            raise InputError(f"GOAT needs a guide. Without one, the head is `{regressor}`.")
+        return cls(regressor, preset, options)
+
     def __post_init__(self) -> None:
         if self.head not in HEADS:
-            raise InputError(f"There is no head {self.head!r}. Choose from: {', '.join(HEADS)}.")
+            raise InputError(f"There is no head {self.head!r}. Choose from: goat, {', '.join(HEADS)}.")
         self.head_type.settings_type.check_names(self.options, self.head)
         if self.preset is not None and self.preset not in self.head_type.presets:
             known = ", ".join(self.head_type.presets) or "none"
@@ -40,6 +53,7 @@ class Choices:
             return []
         paper = asdict(self.head_type.settings_type(**self._unchanged(features)))
         changed = {name: value for name, value in asdict(self.settings(features)).items() if value != paper[name]}
+        changed.pop("guide", None)  # it picks a row of the paper's tables
         # A departure may name the setting that undoes it. Once that is set, neither is one.
         undoing = {name: f"--{name})" if value is True else f"{name}={value})" for name, value in changed.items()}
         lines = self._fitted(features).departures

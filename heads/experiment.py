@@ -7,20 +7,22 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
 from heads.configuration import Choices
 from heads.data import partition
 from heads.data.examples import Example
-from heads.data.inputs import Consent, Inputs, require_sources
-from heads.data.loading import load_examples
+from heads.data.inputs import Consent, Inputs, identities
+from heads.data.loading import Loader, widths_of
+from heads.guides import Guide
 from heads.model import Model
 from heads.runs import RunFolder
-from heads.tasks import Metrics, Task
+from heads.tasks import Task
+from heads.tasks.figures import Metrics
 from heads.trainer import Diverged, History, fit, predict
 from pipeline.devices import memory_errors_explained, pick_device
 from pipeline.stages import restore_stage
@@ -45,6 +47,8 @@ def train(
     *,
     actors: str = "actors",
     flow: str = "flow",
+    maps: str = "i3d-maps",
+    guide_run: Path | None = None,
     target: str | None = None,
     out: Path | None = None,
     runs_folder: Path = RUNS,
@@ -55,41 +59,47 @@ def train(
     extract: bool | Consent = False,
 ) -> Run:
     """Train a head and the linear baseline on `train`, choose the epoch on `val`, then score `test` once."""
-    choices = Choices(head, preset, options or {})
+    choices = Choices.of(head, preset, options or {})
     head_type, asked = choices.head_type, choices.settings()  # a bad value is found before any extraction
     if out and (out.is_file() or RunFolder(out).finished):
         raise RunFolder(out).taken()
-    column, where, sources = head_type.task_type.column, pick_device(device), view.sources.known
+    task_type, where = head_type.task_type, pick_device(device)
+    guide, column = Guide.for_kind(getattr(asked, "guide", None), guide_run, where), task_type.column
     rows = partition.usable_rows(view.manifest.with_target(column, target or column), column)
-    require_sources(view, rows)
+    sources = identities(view, rows, backbone)
     rows = partition.with_splits(rows, sources, column, asked.train_on == "train+val")
-    used = [partition.UsedRow.of(row, column, sources[row.id]) for row in rows]
-    task = head_type.task_type([row for row in used if row.split == "train"])
+    truths = {row.id: task_type.truth_of(view.manifest, row) for row in rows}
+    used = [partition.UsedRow.of(row, task_type.remembered(truths[row.id]), sources[row.id]) for row in rows]
+    task = task_type([row for row in used if row.split == "train"], asked)
+    if guide:
+        guide.refuse_if_seen(view, rows, sources)
 
     inputs = Inputs(view, rows, head_type.needs(asked), _consent(extract), device, preset)
-    features = inputs.gather({"backbone": backbone, "actors": actors, "flow": flow})
+    names = {"backbone": backbone, "actors": actors, "flow": flow, "maps": maps}
+    features = inputs.gather({**names, "guide": guide.features} if guide else names)
     settings, departures = choices.settings(features), choices.departures(features)
     partition.check_origins(features.values(), rows, sources)
-    examples = load_examples(replace(inputs, needs=head_type.needs(settings)), features, task)
+    inputs = replace(inputs, needs=head_type.needs(settings))
+    examples = Loader(inputs, features, task, truths, guide.embed if guide else None).load()
     partition.refuse_twins(examples)
     task.warn(examples)
-    train_set, val_set = _of_split(examples, "train"), _of_split(examples, "val")
-    widths = {name: array.shape[-1] for name, array in examples[0].inputs.items() if array.dtype.kind == "f"}
+    train_set, val_set, widths = _of_split(examples, "train"), _of_split(examples, "val"), widths_of(examples)
     torch.manual_seed(seed)
     model = Model(head_type, settings, task, widths, features)
-    model.head.check(examples)
     if model.head.loads_backbone:
-        restore_stage(features["backbone"]).check_current(view.cache)
-    model.head.prepare(train_set)
-    model.baseline.prepare(train_set)
+        restore_stage(features["backbone"]).check_current(view)
+    _prepare(model, examples)
 
     described = {
         "head": head,
+        "network": choices.head,
         "options": asdict(settings),
         "preset": preset,
         "departures": departures,
         "seed": seed,
         "target": target or column,
+        "transductive": model.head.adapts_to == "test",
+        "guide_run": guide_run and view.cache.digests.of_weights(guide_run / "model.safetensors"),
         **task.described(),
         "features": {role: each.to_json() for role, each in features.items()},
         "widths": widths,
@@ -112,8 +122,10 @@ def train(
         raise
 
     metrics, predictions = _score(model, examples, where)
-    table = [(each.id, each.split, each.truth, predictions[each.id]) for each in examples]
-    run.finish(model.cpu(), asdict(history), table, metrics)
+    table = [["id", "split", *task.prediction_columns]]
+    for example, prediction in zip(examples, predictions, strict=True):
+        table += [[example.id, example.split, *cells] for cells in task.prediction_rows(example, prediction)]
+    run.finish(model.cpu(), asdict(history), table, metrics, guide.run if guide else None)
     return Run(run.path, head, task, metrics, history)
 
 
@@ -127,18 +139,24 @@ def held_out_examples(
     run_path: Path, model: Model, view: CacheView, device: str | None = None, extract: bool | Consent = False
 ) -> list[Example]:
     """The manifest's val and test videos that can measure a finished run."""
-    saved, column, sources = RunFolder(run_path).settings(), model.task.column, view.sources.known
+    run, column = RunFolder(run_path), model.task.column
+    saved = run.settings()
     manifest, trained_splits = view.manifest.with_target(column, saved["target"]), model.settings.train_on.split("+")
     rows = [row for row in partition.usable_rows(manifest, column) if row.split not in trained_splits]
-    require_sources(view, rows)
+    sources = identities(view, rows, model.features["backbone"])
     rows = partition.held_out_from(list(map(partition.UsedRow.from_json, saved["rows"])), rows, sources)
     if not rows:
         raise InputError(f"{view.manifest.path} has no val or test rows with a {column} to evaluate.")
 
+    truths = {row.id: model.task.truth_of(view.manifest, row) for row in rows}
+    guide_path = run.guide_path if saved["guide_run"] else None
+    if guide := Guide.for_kind(getattr(model.settings, "guide", None), guide_path, pick_device(device)):
+        guide.refuse_if_seen(view, rows, sources)
     inputs = Inputs(view, rows, model.head.needs(model.settings), _consent(extract), device)
-    features: Mapping[str, FeatureSet] = inputs.gather(model.features)
+    features = inputs.gather(model.features)
     partition.check_origins(features.values(), rows, sources)
-    examples = load_examples(inputs, features, model.task)
+    examples = Loader(inputs, features, model.task, truths, guide.embed if guide else None).load()
+    widths_of(examples, saved["widths"])
     model.task.warn(examples)
     model.head.check(examples)
     return examples
@@ -152,18 +170,30 @@ def _of_split(examples: Sequence[Example], split: str) -> list[Example]:
     return [example for example in examples if example.split == split]
 
 
-def _score(model: Model, examples: Sequence[Example], device: torch.device) -> tuple[Metrics, dict[str, float | str]]:
+def _prepare(model: Model, examples: Sequence[Example]) -> None:
+    model.head.check(examples)
+    for head in (model.head, model.baseline):
+        head.prepare(_of_split(examples, "train"))
+    if split := model.head.adapts_to:
+        if not (members := _of_split(examples, split)):
+            raise InputError(f"There is no {split} split to adapt to.")
+        model.head.adapt([replace(each, target=np.zeros_like(each.target), truth=None) for each in members])
+
+
+def _score(model: Model, examples: Sequence[Example], device: torch.device) -> tuple[Metrics, list[np.ndarray]]:
     """The metrics of `val` and `test`, and each example's prediction."""
     model.to(device)
-    task, metrics, by_id = model.task, {}, dict[str, float | str]()
+    task, metrics, by_split = model.task, {}, {}
     for split in ("test", "val", "train"):
         if members := _of_split(examples, split):
             predictions = predict(model.head, members, device)
-            by_id |= {each.id: task.decode(value) for each, value in zip(members, predictions, strict=True)}
+            by_split[split] = iter(predictions)
             if split != "train":
                 metrics[split] = task.metrics(members, predictions)
+            if split == model.head.adapts_to != "train":
+                metrics[split]["transductive"] = True
             if split == "test":
-                linear = predict(model.baseline, [replace(each, stream=None) for each in members], device)
+                linear = predict(model.baseline, members, device)
                 metrics[split] |= task.comparison(members, predictions, linear)
                 metrics["baseline"] = task.metrics(members, linear)
-    return metrics, by_id
+    return metrics, [next(by_split[example.split]) for example in examples]

@@ -33,8 +33,9 @@ class Model(nn.Module):
     def load(cls, run_path: Path) -> "Model":
         run = RunFolder(run_path)
         saved = run.settings()
-        choices = Choices(saved["head"], None, saved["options"])
-        task = choices.head_type.task_type([UsedRow.from_json(row) for row in saved["rows"] if row["split"] == "train"])
+        choices = Choices(saved["network"], None, saved["options"])
+        train = [UsedRow.from_json(row) for row in saved["rows"] if row["split"] == "train"]
+        task = choices.head_type.task_type(train, choices.settings())
         features = {role: FeatureSet.from_json(each) for role, each in saved["features"].items()}
         model = cls(choices.head_type, choices.settings(), task, saved["widths"], features)
         run.load_weights(model)

@@ -55,6 +55,10 @@ class RunFolder:
         return self.path / "checkpoint.pt"
 
     @property
+    def guide_path(self) -> Path:
+        return self.path / "guide"
+
+    @property
     def _settings_file(self) -> Path:
         return self.path / "settings.json"
 
@@ -89,13 +93,19 @@ class RunFolder:
         history: Mapping[str, Any],
         predictions: Sequence[Sequence[object]],
         metrics: Mapping[str, Any],
+        guide: "RunFolder | None",
     ) -> None:
+        """`predictions` begin with their header. A guide run is copied in, so that this one stands alone."""
+        if guide:
+            for name in ("settings.json", "model.safetensors", "metrics.json"):
+                with atomic_path(self.guide_path / name) as temporary:
+                    temporary.write_bytes((guide.path / name).read_bytes())
         with atomic_path(self.path / "model.safetensors") as temporary:
             temporary.write_bytes(
                 safetensors.torch.save({name: each.contiguous() for name, each in models.state_dict().items()})
             )
         with atomic_path(self.path / "predictions.csv") as temporary:
-            write_table(temporary, ["id", "split", "truth", "prediction"], predictions)
+            write_table(temporary, list(map(str, predictions[0])), predictions[1:])
         write_json(self.path / "history.json", history)
         write_json(self.path / "metrics.json", metrics)
         for leftover in [self.checkpoint, *self.path.glob(f"*{TEMPORARY_SUFFIX}")]:

@@ -4,8 +4,10 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +17,18 @@ from cache.files import atomic_path
 from data_manifests import InputError
 from heads.data.examples import Example, batches
 from heads.models.base import Head, Training
-from heads.tasks import Task
+from heads.schedules import learning_rate
+from heads.tasks import Predictions, Task
 from pipeline.devices import keep_freed_memory, pick_dtype
 
 log = logging.getLogger("groupact")
 NOTE_EVERY_SECONDS = 15
 CHECKPOINT_SHARE = 0.05  # of the time, at most: an epoch is saved unless it is that much quicker than saving
+OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": torch.optim.AdamW,
+    "adam": torch.optim.Adam,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}
 
 
 class Diverged(InputError):
@@ -49,9 +57,7 @@ def fit(
     if not list(head.parameters()):
         return History()
     keep_freed_memory()
-    optimiser_type = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    groups = [{"params": parameters, "share": share} for parameters, share in head.rate_groups() if parameters]
-    optimiser = optimiser_type(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
+    optimiser = _optimiser(head, settings)
     history, best = History(), copy.deepcopy(head.state_dict())
     if checkpoint and checkpoint.exists():
         saved = torch.load(checkpoint, map_location=device, weights_only=True)
@@ -66,9 +72,7 @@ def fit(
     first = len(history.losses) + 1
     for epoch in range(first, settings.epochs + 1):
         torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
-        for group in optimiser.param_groups:
-            group["lr"] = group["share"] * learning_rate(settings, epoch)
-        history.losses.append(_train_epoch(head, train, settings, optimiser, epoch, device))
+        history.losses.append(_train_epoch(head, train, settings, optimiser, history.losses, device))
         if val:
             history.val_errors.append(task.error(val, predict(head, val, device)))
         if not val:
@@ -92,20 +96,21 @@ def fit(
     return history
 
 
-def learning_rate(settings: Training, epoch: int) -> float:
-    """The ramp is DFWSGAR's: from a hundredth of the rate up to all of it, and down again. Epochs count from 1."""
-    if settings.schedule == "constant":
-        return settings.lr
-    return settings.lr * float(np.interp(epoch - 1, [0, settings.epochs / 6, settings.epochs], [0.01, 1, 0.01]))
-
-
-def predict(head: Head, examples: Sequence[Example], device: torch.device) -> np.ndarray:
+def predict(head: Head, examples: Sequence[Example], device: torch.device) -> Predictions:
     head.eval()
     with torch.no_grad():
-        predictions = torch.cat([head.predict(batch) for batch in batches(examples, head.prediction_batch, device)])
-    if not predictions.isfinite().all():
+        outputs = [head.predict(batch).cpu() for batch in batches(examples, head.prediction_batch, device)]
+    if not all(output.isfinite().all() for output in outputs):
         raise Diverged("The head's predictions are not finite. Train with a lower --lr.")
-    return predictions.cpu().double().numpy()
+    return [each for output in outputs for each in output.double().numpy()]
+
+
+def _optimiser(head: Head, settings: Training) -> torch.optim.Optimizer:
+    by_share, shares = defaultdict(list), head.rate_shares()
+    for name, parameter in head.named_parameters():
+        by_share[next((shares[prefix] for prefix in shares if name.startswith(prefix)), 1.0)].append(parameter)
+    groups = [{"params": parameters, "share": share} for share, parameters in by_share.items()]
+    return OPTIMISERS[settings.optimiser](groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
 def _train_epoch(
@@ -113,21 +118,26 @@ def _train_epoch(
     train: Sequence[Example],
     settings: Training,
     optimiser: torch.optim.Optimizer,
-    epoch: int,
+    losses: list[float],
     device: torch.device,
 ) -> float:
-    head.train()
+    """`losses` are the earlier epochs'."""
+    epoch = len(losses) + 1
+    head.train().has_trained.fill_(1)
     in_bfloat16 = pick_dtype(device, settings.precision) == torch.bfloat16
     total = torch.zeros((), device=device)
     order, done, noted_at = torch.randperm(len(train)).tolist(), 0, time.monotonic()
-    for batch in batches(train, settings.batch_size, device, order, torch.initial_seed()):
+    for step, batch in enumerate(batches(train, settings.batch_size, device, order, torch.initial_seed()), 1):
+        for group in optimiser.param_groups:
+            group["lr"] = group["share"] * learning_rate(settings, losses, done / len(train))
         with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
             loss = head.loss(batch, (epoch - 1) / settings.epochs)
-        optimiser.zero_grad()
         loss.backward()
-        optimiser.step()
         total += loss.detach() * len(batch["index"])
         done += len(batch["index"])
+        if step % settings.accumulate == 0 or done == len(train):
+            optimiser.step()
+            optimiser.zero_grad()
         if time.monotonic() - noted_at > 2 * NOTE_EVERY_SECONDS:
             log.info(f"epoch {epoch} of {settings.epochs}: {done:,} of {len(train):,} videos, loss {total / done:.4g}")
             noted_at = time.monotonic()

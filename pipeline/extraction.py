@@ -2,7 +2,10 @@
 
 import errno
 from collections.abc import Mapping, Sequence
+from functools import partial
 
+from cache.entry import Arrays
+from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
@@ -60,7 +63,7 @@ def run_stages(
             lacking.setdefault(key, ([], needed))[0].append(row)
 
     for stage in {stage for _, needed in lacking.values() for stage in needed}:
-        stage.check_current(cache)
+        stage.check_current(view)
     try:
         for stage in stages:
             cache.register(stage.features)
@@ -72,7 +75,12 @@ def run_stages(
             jobs = []
             for same, needed in lacking.values():
                 path, id = view.manifest.video_path(same[0]), same[0].id
-                jobs.append(Job([row.id for row in same], path, sources.stamps[id], sources.known[id], needed))
+                imported = {
+                    stage: partial(_read_imported, view, read, id) for stage in needed if (read := stage.imported)
+                }
+                jobs.append(
+                    Job([row.id for row in same], path, sources.stamps[id], sources.known[id], needed, imported)
+                )
             run_jobs(jobs, cache, outcome, device, batch_size, workers)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM):
@@ -84,3 +92,10 @@ def run_stages(
     for stage in stages:
         cache.sweep(stage.features.recipe)
     return outcome
+
+
+def _read_imported(view: CacheView, features: FeatureSet, id: str) -> Arrays:
+    arrays = view.read(features, id) if view.holds(features, id) else {}
+    if "boxes" not in arrays:
+        raise InputError(f"the imported {features.name} holds no boxes for it")
+    return arrays

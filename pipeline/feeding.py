@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +11,10 @@ from typing import Self
 import numpy as np
 
 from cache.digests import Stamp
+from cache.entry import Arrays
 from cache.recipe import Source
-from pipeline.sampling import Part, Rows
+from data_manifests import InputError
+from pipeline.sampling import Part, Rows, nearest_rows
 from pipeline.stages import Stage
 from pipeline.video.base import VideoError, View
 from pipeline.video.opening import open_video
@@ -27,6 +29,7 @@ class Job:
     stamp: Stamp
     source: Source
     stages: list[Stage]
+    imported: Mapping[Stage, Callable[[], Arrays]]  # reads what a stage needs of an import
     abandoned: threading.Event = field(default_factory=threading.Event)
 
 
@@ -34,6 +37,7 @@ class Job:
 class Opened:
     job: Job
     rows: dict[Stage, Rows]
+    imported: dict[Stage, Arrays]  # row for row
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ class Feeder:
                     self._put(message)
             if Stamp.of(job.path).signature != job.stamp.signature:
                 return "it changed while it was being read; run the command again"
-        except (VideoError, OSError) as error:
+        except (VideoError, InputError, OSError) as error:
             return str(error)
         except Exception as error:  # whatever one odd file provokes in a decoder, the other videos go on
             return f"it cannot be decoded ({type(error).__name__}: {error})"
@@ -135,7 +139,13 @@ def _decode(job: Job) -> Generator[Message, None, None]:
     video = open_video(job.path, job.stamp, job.source)
     part = Part.of(video.edges, job.source.start, job.source.end)
     rows = {stage: stage.sampling.rows(part) for stage in job.stages}
-    yield Opened(job, rows)
+    imported = {}
+    for stage, read in job.imported.items():
+        arrays = read()
+        nearest = np.unique(nearest_rows(arrays["times"], rows[stage].times.mean(axis=1)))
+        imported[stage] = {name: array[nearest] for name, array in arrays.items()}
+        rows[stage] = part.rows(part.frames_at(arrays["times"][nearest].mean(axis=1))[:, None])
+    yield Opened(job, rows, imported)
 
     assemblers = {stage: _RowAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in job.stages}
     numbers = sorted(set().union(*(assembler.wanted for assembler in assemblers.values())))

@@ -89,7 +89,7 @@ class _Runner:
     def consume(self, feeder: Feeder) -> None:
         for message in feeder:
             if isinstance(message, Opened):
-                self._open(message.job, message.rows)
+                self._open(message.job, message.rows, message.imported)
             elif isinstance(message, Closed):
                 self._close(message.job, message.failure)
             elif message.job in self.work:
@@ -103,17 +103,18 @@ class _Runner:
             else:
                 self._submit(min(self.filling, key=lambda key: key[0].upstream is not None))
 
-    def _open(self, job: Job, rows: dict[Stage, Rows]) -> None:
+    def _open(self, job: Job, rows: dict[Stage, Rows], imported: dict[Stage, Arrays]) -> None:
         writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
         work = self.work[job] = _Work(rows, writers)
         self.progress.opened({stage: len(each.times) for stage, each in rows.items()})
+        stored = dict(imported)
         for stage in job.stages:
             if stage.upstream and stage.upstream not in job.stages:
                 try:
-                    stored = self.cache.read(stage.upstream.features, job.source)
-                    work.upstream_rows[stage] = deque(_split(stored, len(stored["times"])))
+                    stored[stage] = self.cache.read(stage.upstream.features, job.source)
                 except DamagedEntry as error:
                     return self._fail(job, f"{error} Run the command again.")
+        work.upstream_rows |= {stage: deque(_split(each, len(each["times"]))) for stage, each in stored.items()}
         return None
 
     def _close(self, job: Job, failure: str | None) -> None:
@@ -127,10 +128,10 @@ class _Runner:
         """Move the rows whose upstream row is ready into a batch."""
         work = self.work[job]
         waiting, upstream_rows = work.waiting[stage], work.upstream_rows[stage]
-        while waiting and (upstream_rows or not stage.upstream):
+        while waiting and (upstream_rows or not stage.features.upstream):
             row = waiting.popleft()
             key = (stage, (len(row.frames), *row.frames[0].shape))
-            self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if stage.upstream else {}))
+            self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if stage.features.upstream else {}))
             if len(self.filling[key]) == self.batch_sizes[stage]:
                 self._submit(key)
         shapes = [key for key in self.filling if key[0] is stage]

@@ -186,6 +186,26 @@ class FramePasses(Frames):
         return Rows(frames.reshape(-1, rows_per_pass * self.frames_per_row), times, rows_per_pass)
 
 
+@dataclass(frozen=True)
+class SteppedFrames(Sampling):
+    """The file's frames `first`, `first + step` and so on. A part that holds none of them gives its own first."""
+
+    rule = "stepped frames"
+
+    step: int
+    first: int
+
+    def rows(self, part: Part) -> Rows:
+        chosen = part.numbers[part.numbers % self.step == self.first]
+        return part.rows((chosen if len(chosen) else part.numbers[:1])[:, None])
+
+
+def nearest_rows(times: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """For each moment, the row whose centre is nearest."""
+    centres = times.mean(axis=1)
+    return np.searchsorted((centres[1:] + centres[:-1]) / 2, seconds)
+
+
 def middles(length: int, runs: int) -> np.ndarray:
     """The middle index of each of `runs` equal runs."""
     return (2 * np.arange(runs) + 1) * length // (2 * runs)

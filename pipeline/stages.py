@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cache.recipe import Recipe, key_of
-from cache.store import Cache, FeatureSet, check_name
+from cache.store import FeatureSet, check_name
 from cache.view import CacheView
 from data_manifests import InputError
 from pipeline.extractors import EXTRACTORS, Extractor
@@ -21,12 +21,18 @@ class Stage:
     upstream: "Stage | None" = None
 
     @property
+    def imported(self) -> FeatureSet | None:
+        """What it reads, if that was imported. Its own frames then move to the nearest that the import has."""
+        read = self.features.upstream
+        return read if read and read.imported else None
+
+    @property
     def sampling(self) -> Sampling:
         return self.upstream.sampling if self.upstream else self.extractor.sampling()
 
-    def check_current(self, cache: Cache) -> None:
+    def check_current(self, view: CacheView) -> None:
         """Refuse to add entries to a recipe with other weights, or other code, than made it."""
-        now, then = _recipe(self.extractor, self.upstream, cache), self.features.recipe
+        now, then = _recipe(self.extractor, self.features.upstream, view), self.features.recipe
         if now.key != then.key:
             changed = ", ".join(name for name, value in now.facts().items() if then.facts().get(name) != value)
             raise InputError(
@@ -40,17 +46,18 @@ def plan_stages(extractors: Mapping[str, Extractor], view: CacheView) -> list[St
     stages: dict[str, Stage] = {}
     for name, extractor in sorted(extractors.items(), key=lambda item: item[1].upstream() is not None):
         check_name(name)
-        upstream = None
+        read = None
         if wanted := extractor.upstream():
             handle = getattr(extractor, wanted.option)
-            upstream = stages.get(handle) or _find_upstream(handle, wanted, view)
-            if not _serves(upstream.extractor, wanted):
+            read = stages[handle].features if handle in stages else _find_upstream(handle, wanted, view)
+            if not read.imported and not _serves(restore_stage(read).extractor, wanted):
                 raise InputError(
-                    f"{name} cannot read {upstream.features.handle}: it needs {wanted.default.kind} "
-                    f"made as by `{wanted.default.command(wanted.default.kind)}`, not by `{upstream.features.command}`."
+                    f"{name} cannot read {read.handle}: it needs {wanted.default.kind} "
+                    f"made as by `{wanted.default.command(wanted.default.kind)}`, not by `{read.command}`."
                 )
-            extractor = dataclasses.replace(extractor, **{wanted.option: upstream.features.handle})  # type: ignore[arg-type]
-        stages[name] = _new_stage(name, extractor, upstream, view.cache)
+            extractor = dataclasses.replace(extractor, **{wanted.option: read.handle})  # type: ignore[arg-type]
+        upstream = (stages.get(handle) or restore_stage(read)) if read and not read.imported else None
+        stages[name] = Stage(_new_features(name, extractor, read, view), extractor, upstream)
     return [stages[name] for name in extractors]
 
 
@@ -58,23 +65,26 @@ def restore_stage(features: FeatureSet) -> Stage:
     """The stage that made a stored feature set. No weights are needed until it has to run."""
     if features.recipe.extractor not in EXTRACTORS:
         raise InputError(f"{features.handle} was not made by one of `pipe`'s extractors, so `pipe` cannot add to it.")
-    extractor = EXTRACTORS[features.recipe.extractor].configure(features.options)
-    return Stage(features, extractor, restore_stage(features.upstream) if features.upstream else None)
+    extractor, read = EXTRACTORS[features.recipe.extractor].configure(features.options), features.upstream
+    return Stage(features, extractor, restore_stage(read) if read and not read.imported else None)
 
 
-def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage:
-    cache, keys = view.cache, view.sources.keys()
-    found = cache.candidates(handle, keys)
+def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> FeatureSet:
+    found = view.cache.candidates(handle, view.keys_of)
     if handle == wanted.default.kind:
         # What an earlier command made on the side, for its own options, is not the user's choice for this one.
         chosen = [each for each in found if each.requested and each.recipe.extractor == wanted.default.kind]
-        found = [each for each in chosen if _serves(restore_stage(each).extractor, wanted)]
+        found = [
+            each
+            for each in found
+            if each.imported or (each in chosen and _serves(restore_stage(each).extractor, wanted))
+        ]
         if not found:
-            return _new_stage(handle, wanted.default, None, cache, requested=False)
+            return _new_features(handle, wanted.default, None, view, requested=False)
     if not found:
         command = view.command(wanted.default.command(handle.partition("@")[0]))
         raise InputError(f"{view.not_found(handle)} Make them with:\n  {command}")
-    return restore_stage(cache.only(found, keys))
+    return view.cache.only(found, view.keys_of)
 
 
 def _serves(maker: Extractor, wanted: Upstream) -> bool:
@@ -83,18 +93,20 @@ def _serves(maker: Extractor, wanted: Upstream) -> bool:
     return dataclasses.replace(maker, **wanted.required).sampling() == maker.sampling()
 
 
-def _new_stage(name: str, extractor: Extractor, upstream: Stage | None, cache: Cache, requested: bool = True) -> Stage:
-    recipe = _recipe(extractor, upstream, cache)
-    options, read = dataclasses.asdict(extractor), upstream.features if upstream else None
-    features = FeatureSet(name, recipe, extractor.command(name), options, requested, read)
-    return Stage(features, extractor, upstream)
+def _new_features(
+    name: str, extractor: Extractor, read: FeatureSet | None, view: CacheView, requested: bool = True
+) -> FeatureSet:
+    recipe = _recipe(extractor, read, view)
+    return FeatureSet(name, recipe, extractor.command(name), dataclasses.asdict(extractor), requested, read)
 
 
-def _recipe(extractor: Extractor, upstream: Stage | None, cache: Cache) -> Recipe:
+def _recipe(extractor: Extractor, read: FeatureSet | None, view: CacheView) -> Recipe:
     settings = {**extractor.settings(), "decoder": DECODER_VERSION}
-    if upstream is None:
+    if read is None or read.imported:
         settings |= extractor.sampling().settings()
-    digests = [cache.digests.of_weights(path) for path in extractor.weight_files()]
+    if read and read.imported:  # an import's recipe does not pin its content
+        settings["imported"] = key_of(sorted([id, source.key] for id, source in view.sources_of(read).items()), 12)
+    digests = [view.cache.digests.of_weights(path) for path in extractor.weight_files()]
     weights = key_of(digests) if len(digests) > 1 else next(iter(digests), None)
-    inputs = {upstream.extractor.kind: upstream.features.recipe} if upstream else {}
+    inputs = {read.recipe.extractor: read.recipe} if read else {}
     return Recipe(extractor.kind, extractor.version, settings, weights, inputs)

@@ -1,5 +1,6 @@
 """The extractors through the command line, on real pictures."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -170,6 +171,25 @@ def test_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_peopl
     right = entry("right", "hug")
     assert right["valid"].tolist() == [[True, False, False]]
     np.testing.assert_array_equal(right["boxes"][0, 0], boxes["boxes"][0, centres.argmax()])
+
+
+def test_whole_crops_average_to_the_usual_features_and_imported_boxes_are_read(two_people, hub_models):
+    def import_boxes(width):
+        person = {"boxes": np.array([[0.9, 0.9, 0.1, 0.1], [0.4, 0.5, width, 0.8]]), "box_label": ["ball", "person"]}
+        Path("boxes.pkl").write_bytes(pickle.dumps({("hug", f"{frame:04d}"): person for frame in (3, 40)}))
+        succeed("pipe import boxes boxes.pkl --fps 30")
+
+    import_boxes(0.2)
+    succeed("pipe extract-actors --max-actors 2")
+    succeed("pipe extract-actors --max-actors 2 --crops --name crops")
+    actors, crops = entry("actors", "hug"), entry("crops", "hug")
+    np.testing.assert_allclose(actors["times"][:, 0], [3 / 30, 40 / 30], atol=0.02)
+    np.testing.assert_allclose(actors["boxes"][0], [[0.3, 0.1, 0.5, 0.9], [0, 0, 0, 0]], atol=1e-6)
+    means = crops["features"].reshape(2, 2, 1056, 25).mean(-1, dtype=np.float32)
+    np.testing.assert_allclose(means, actors["features"], atol=0.01)
+    assert "0 computed" in succeed("pipe extract-actors --max-actors 2").stdout
+    import_boxes(0.4)
+    assert "1 computed" in succeed("pipe extract-actors --max-actors 2").stdout
 
 
 def test_actors_read_the_boxes_that_the_user_made_and_never_guess(two_people, hub_models):

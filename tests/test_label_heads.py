@@ -19,8 +19,8 @@ from heads.data.streams import FrameDraw
 from heads.models.label.flaming import Flaming, FlamingSettings, flow_loss, token_loss
 from heads.models.label.tokens import attend_with_few_queries, position_encoding
 from heads.models.label.trunk import MotionBlock, Trunk
+from heads.schedules import learning_rate
 from heads.tasks.label import LabelTask
-from heads.trainer import learning_rate
 from pipeline.extractors import Maps
 from tests.support import relative_error
 
@@ -49,7 +49,7 @@ def test_the_presets_have_the_sizes_of_the_papers():
 
 def test_the_papers_learning_rates():
     settings = Choices("flaming", "nba", {}).settings()
-    rates = [learning_rate(settings, epoch) for epoch in (1, 2, 6, 30)]
+    rates = [learning_rate(settings, [0.0] * done) for done in (0, 1, 5, 29)]
     assert rates == pytest.approx([1e-6, 2.08e-5, 1e-4, 4.96e-6])
 
 

@@ -132,10 +132,10 @@ def test_a_run_stopped_by_a_damaged_entry_resumes_exactly(monkeypatch):
     succeed(f"{FLAMING} --epochs 3 --out whole")
     view, train_epoch = view_of(), trainer._train_epoch
 
-    def damages_in_the_third(head, train, settings, optimiser, epoch, device):
-        if epoch == 3:
+    def damages_in_the_third(head, train, settings, optimiser, losses, device):
+        if len(losses) == 2:
             view.cache.entry_path(view.find("grid").recipe, view.sources.known["7"]).write_bytes(b"")
-        return train_epoch(head, train, settings, optimiser, epoch, device)
+        return train_epoch(head, train, settings, optimiser, losses, device)
 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
@@ -247,7 +247,7 @@ def test_fine_tuning_reads_the_frames_of_the_maps_and_trains_the_whole_backbone(
         assert 0 < (found - start["conv1.weight" if option else "layer4.0.conv1.weight"]).abs().max() < 1e-3
         assert json.loads(succeed(f"heads eval {run} --device {device}").stdout) == saved(run, "metrics")
     example = held_out_examples(Path("tuned"), Model.load(Path("tuned")), view_of())[0]
-    assert [number_of(frame) for frame in example.stream.read(None)["frames"]] == [4, 10, 16, 22]
+    assert [number_of(frame) for frame in example.stream(None)["frames"]] == [4, 10, 16, 22]
 
     torch.save(timm.create_model("resnet18").state_dict(), "own.pth")
     refuse(train, "has changed since it was made: weights")

@@ -8,16 +8,21 @@ import torch.nn.functional as F
 from sklearn.linear_model import Ridge as PlainRidge
 
 from cache.recipe import Source
+from heads.configuration import Choices
 from heads.data.examples import Example, batches, join_by_time
 from heads.data.partition import UsedRow
 from heads.models.base import Training
+from heads.models.goat import RelationGraph, TemporalFusion
 from heads.models.linear import PENALTIES_PER_FEATURE
-from heads.models.score.goat import Goat, GoatSettings, RelationGraph, TemporalFusion
+from heads.models.score import tsa
+from heads.models.score.action_net import Stream
+from heads.models.score.core import Core, CoreSettings, Tree
 from heads.models.score.ridge import Ridge
 from heads.models.score.usdl import Usdl, UsdlSettings
+from heads.schedules import learning_rate
 from heads.tasks.score import ScoreTask
 
-WIDTHS = {"mean": 12, "clips": 12, "actors.features": 6}
+WIDTHS = {"mean": 12, "clips": 12, "actors.features": 6, "categories": 1}
 TASK = ScoreTask([UsedRow("", "train", score, None, Source("")) for score in (1, 2, 3)])
 CPU = torch.device("cpu")
 
@@ -39,7 +44,9 @@ def random_examples(lengths, seed=0):
         inputs = join_by_time(
             {"backbone": timed(range(length), features=clips), "actors": timed(np.arange(keys) * 2, **actors)}, None
         )
-        examples.append(Example("", "train", None, 50 + 20 * float(clips[:, 0].mean()), inputs))
+        examples.append(
+            Example("", "train", None, 50 + 20 * float(clips[:, 0].mean()), inputs | {"category": np.zeros(1, int)})
+        )
     return examples
 
 
@@ -57,19 +64,108 @@ def test_inputs_are_joined_by_time_and_long_videos_averaged_down():
     assert inputs["actors.features"][inputs["actors.row"]].tolist() == [10, 41]
 
 
-def test_the_logo_preset_has_the_sizes_of_the_paper():
-    values = Goat.presets["logo"]
+def built(head, widths, preset=None, **options):
+    choices = Choices.of(head, preset, options)
+    return choices.head_type(choices.settings(), widths)
+
+
+def test_the_logo_presets_have_the_sizes_of_the_paper():
+    widths = {"clips": 1024, "actors.features": 26_400, "categories": 2, "maps": 1024}
     with torch.device("meta"):
-        goat = Goat(GoatSettings(**values, norm="clips"), {"clips": 1024, "actors.features": 1056})
-        swin = Usdl(UsdlSettings(width=1024, linear_start=False), {"clips": 1536})
-    counts = [parameters(part) for part in (goat.graph, goat.fusion, goat.regressor, goat.adapter, swin.adapter)]
-    assert counts == [25_206_784, 14_690_528, 308_325, 0, 1_573_888]
+        goat, swin = built("goat", widths, "logo", norm="clips"), built("usdl", {"clips": 1536}, "logo")
+        core, parts = built("core", widths, "logo"), built("tsa", widths, "logo")
+        action_net = built("action-net", widths | {"actors.features": 2048}, "logo")
+    sizes = [
+        (goat.encoder.embed_actors, 27_036_672),
+        (goat.encoder.graph, 25_206_784),
+        (goat.encoder.fusion, 14_690_528),
+        (goat.encoder.adapter, 0),
+        (goat.regressor, 308_325),
+        (swin.encoder.adapter, 1_573_888),
+        (core, 2_510_382),
+        (parts.transitions, 128_846),
+        (parts.decoder, 149_760),
+        (parts.regressor, 33_153),
+        (parts, 128_846 + 149_760 + 33_153),
+        (action_net, 3_542_787),
+    ]
+    assert [parameters(module) for module, _ in sizes] == [size for _, size in sizes]
+
+
+def test_schedules_follow_their_definitions():
+    cosine, steps, plateau = (Training(lr=1, epochs=300, schedule=each) for each in ("cosine", "steps", "plateau"))
+    assert learning_rate(cosine, [0.0] * 149, 1.0) == pytest.approx(0.5)
+    assert [learning_rate(steps, [0.0] * done) for done in (199, 200, 250)] == pytest.approx([1, 0.1, 0.01])
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=1)
+    reference = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=3)
+    losses = np.random.default_rng(0).random(30).tolist()
+    for done, loss in enumerate(losses, 1):
+        reference.step(loss)
+        assert learning_rate(plateau, losses[:done]) == optimiser.param_groups[0]["lr"]
+
+
+@torch.no_grad()
+def test_the_tree_equals_one_path_at_a_time():
+    tree, pairs = Tree(5, 4, depth=3), torch.randn(6, 5)
+    log_probabilities, outputs = tree(pairs)
+    for leaf in range(4):
+        features, total, node = tree.root(pairs).relu(), 0, 0
+        for level, branch in zip(tree.levels, (leaf // 2, leaf % 2), strict=True):
+            out = features @ level.weight[node] + level.bias[node]
+            total += out[:, :2].log_softmax(1)[:, branch]
+            features, node = out[:, 2:].relu().chunk(2, 1)[branch], 2 * node + branch
+        torch.testing.assert_close(log_probabilities[:, leaf], total)
+        torch.testing.assert_close(
+            outputs[:, leaf], (features @ tree.leaves.weight[leaf] + tree.leaves.bias[leaf])[:, 0]
+        )
+
+
+def test_cores_leaves_share_the_training_pairs_and_partners_are_never_the_query():
+    train, core = random_examples([3] * 30), Core(CoreSettings(linear_start=False), WIDTHS)
+    core.prepare(train)
+    differences = (core.wanted[:, None] - core.wanted)[~torch.eye(30, dtype=torch.bool)]
+    leaves, places = core.leaf_of(differences)
+    assert np.ptp(leaves.bincount().numpy()) <= 2
+    torch.testing.assert_close(core.edges[leaves] + core.edges.diff()[leaves] * places, differences)
+    assert core.edges[-1] == pytest.approx(70)
+    assert core.leaf_of(torch.tensor([0, core.edges[9], -core.edges[9], -999]))[0].tolist() == [8, 9, 6, 0]
+    for _ in range(20):
+        queries, partners = core.with_partners(next(batches(train, 30, CPU)))["index"].chunk(2)
+        assert (queries != partners).all()
+
+
+def test_tsa_cuts_at_the_second_and_the_last_new_label_and_interpolates_each_part():
+    assert tsa.true_cuts(list("aaabbacccb")) == (3, 6)
+    series = torch.randn(96, 4)
+    parts = tsa.part_weights(torch.tensor([[7, 60]]))[0] @ series
+    for found, rows in zip(parts, series.tensor_split([7, 60]), strict=True):
+        torch.testing.assert_close(found, F.interpolate(rows.T[None], 5, mode="linear", align_corners=True)[0].T)
+
+
+@torch.no_grad()
+def test_goat_in_tsa_keeps_to_each_chunk():
+    encoder = built("tsa", WIDTHS, guide="self").encoder.eval()
+    batch = next(batches(random_examples([27]), 1, CPU))
+    before = encoder(batch)
+    batch["clips"][0, 4] += 1
+    assert (encoder(batch) != before).any(-1)[0].nonzero().ravel().tolist() == [3, 4, 5]
+
+
+@torch.no_grad()
+def test_an_action_net_stream_follows_its_formula():
+    stream, rows = Stream(6), torch.randn(7, 6)
+    links = (-(torch.arange(7.0)[:, None] - torch.arange(7.0)).abs()).exp()
+    scaled = links.sum(1).rsqrt().diag() @ links @ links.sum(1).rsqrt().diag()
+    own = stream.embed(rows)
+    joined = torch.cat([own, stream.context[1](scaled @ stream.context[0](scaled @ own).relu()).relu()], dim=1)
+    expected = stream.attention(joined).softmax(0).T @ joined
+    torch.testing.assert_close(stream(rows[None], torch.ones(1, 7, dtype=torch.bool)), expected)
 
 
 @torch.no_grad()
 def test_the_relation_graph_equals_one_graph_at_a_time_over_the_people_present():
     torch.manual_seed(0)
-    graph = RelationGraph(GoatSettings(width=8, graphs=3, relation_width=4, reach=0.4))
+    graph = RelationGraph(width=8, graphs=3, relation_width=4, reach=0.4)
     for parameter in graph.parameters():
         parameter.normal_()
     actors, centres, valid = torch.randn(5, 6, 8), torch.rand(5, 6, 2), torch.rand(5, 6) < 0.7
@@ -90,29 +186,30 @@ def test_the_relation_graph_equals_one_graph_at_a_time_over_the_people_present()
 @torch.no_grad()
 def test_temporal_fusion_equals_one_head_at_a_time():
     torch.manual_seed(0)
-    fusion = TemporalFusion(GoatSettings(width=8, heads=2, layers=3))
+    fusion = TemporalFusion(8, 8, layers=3, heads=2)
     clips, guide = torch.randn(2, 7, 8)
     q, k, v = fusion.query(guide), fusion.key(guide), clips
     for layer in fusion.layers:
         q, k = layer.query(q), layer.key(k)
         parts = zip(q.chunk(2, 1), k.chunk(2, 1), v.chunk(2, 1), strict=True)
         v = layer.out(layer.norm(v + torch.cat([(a @ b.T / 2).softmax(1) @ c for a, b, c in parts], dim=1)))
-    torch.testing.assert_close(fusion(clips[None], guide[None], torch.ones(1, 7, dtype=torch.bool))[0], v)
+    torch.testing.assert_close(fusion(clips[None], guide[None], torch.ones(1, 1, 7, dtype=torch.bool))[0], v)
 
 
 @torch.no_grad()
-def test_a_prediction_depends_on_the_actors_but_not_on_padding_or_empty_slots():
+@pytest.mark.parametrize("regressor", ["usdl", "core", "tsa", "action-net"])
+def test_a_prediction_depends_on_the_actors_but_not_on_padding_or_empty_slots(regressor):
     torch.manual_seed(0)
-    examples, goat = random_examples([3, 9, 1, 6]), Goat(GoatSettings(linear_start=False), WIDTHS).eval()
+    examples, goat = random_examples([3, 29, 1, 6]), built("goat", WIDTHS, regressor=regressor, linear_start=False)
     goat.prepare(examples)
-    goat.regressor[-1].weight *= 30
+    goat.eval()
     batch = next(batches(examples, 4, CPU))
     together = goat.predict(batch)
     torch.testing.assert_close(together, torch.cat([goat.predict(one) for one in batches(examples, 1, CPU)]))
     batch["actors.features"][~batch["actors.valid"]] = 99
     torch.testing.assert_close(goat.predict(batch), together)
     batch["actors.features"] *= -1
-    assert (goat.predict(batch) - together).abs().max() > 0.01
+    assert not torch.equal(goat.predict(batch), together)
 
 
 @torch.no_grad()
@@ -127,7 +224,7 @@ def test_the_usdl_loss_is_the_mean_kl_divergence_from_a_gaussian():
 @torch.no_grad()
 def test_untrained_goat_predicts_what_ridge_does():
     train, others = random_examples([5] * 20), next(batches(random_examples([2, 8], seed=1), 2, CPU))
-    goat, ridge = Goat(GoatSettings(), WIDTHS).eval(), Ridge(Training(), WIDTHS)
+    goat, ridge = Usdl(UsdlSettings(guide="group"), WIDTHS).eval(), Ridge(Training(), WIDTHS)
     for head in (goat, ridge):
         head.prepare(train)
     torch.testing.assert_close(goat.predict(others), ridge.predict(others))

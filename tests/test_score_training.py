@@ -10,6 +10,7 @@ import scipy.stats
 
 from cache.recipe import Recipe
 from heads import trainer
+from heads.model import Model
 from tests.runs import predictions, saved, store, weights
 from tests.support import refuse, succeed, view_of, write_manifest, write_numbered
 
@@ -45,9 +46,9 @@ def cached(in_empty_folder):
     store("actors", actors)
 
 
-@pytest.mark.parametrize("head", ["ridge", "usdl", "goat"])
+@pytest.mark.parametrize("head", ["ridge", "usdl", "goat", "core", "tsa", "action-net"])
 def test_each_head_learns_and_its_run_folder_adds_up(head, device):
-    output = succeed(f"heads train {head} --backbone clips --device {device}").stdout
+    output = succeed(f"heads train {head} --backbone clips --epochs 5 --device {device}").stdout
     run = Path(f"runs/{head}-clips-1")
     metrics, rows = saved(run, "metrics"), [row for row in predictions(run) if row["split"] == "test"]
     assert set(metrics) == {"test", "val", "baseline"}
@@ -71,6 +72,62 @@ def test_goat_learns_what_a_linear_model_cannot():
     store("spread", spread)
     assert "goat beats the linear baseline" in succeed("heads train goat --backbone spread --out run").stdout
     assert saved("run", "metrics")["test"]["spearman"] > 0.8
+
+
+@pytest.mark.parametrize(
+    "head", ["core", "core --set readout=argmax", "tsa", "action-net", "goat --regressor core --guide self"]
+)
+def test_each_network_learns_without_the_linear_start(head):
+    succeed(f"heads train {head} --backbone clips --set linear_start=false --epochs 12 --lr 0.002 --out run")
+    test = saved("run", "metrics")["test"]
+    assert test["spearman"] > 0.7
+    assert test["r_l2"] < test["r_l2_of_mean_score"]
+
+
+@pytest.mark.parametrize("regressor", ["usdl", "core", "tsa", "action-net"])
+def test_goat_is_its_regressor_with_a_guide_and_has_a_preset(regressor):
+    options = "--backbone clips --epochs 1 --preset logo --set width=128 --set graphs=2"
+    manifest(only=[*range(8), *range(40, 45)])
+    succeed(f"heads train goat --regressor {regressor} {options} --out goat")
+    succeed(f"heads train {regressor} --guide group {options} --out guided")
+    succeed(f"heads train {regressor} {options} --out plain")
+    assert weights("goat") == weights("guided") != weights("plain")
+
+
+@pytest.mark.parametrize("head", ["core", "tsa"])
+def test_exemplars_are_of_the_same_category_and_travel_with_the_run(head):
+    kinds = ["rare", *["tech", "free"] * (VIDEOS // 2 - 1), "new"]
+    lines = [f"{n}.mp4,{SCORES[n]},{SPLITS[n]},{kinds[n]}" for n in range(VIDEOS)]
+    write_manifest("manifest.csv", "video,score,split,category", *lines)
+    command = f"heads train {head} --backbone clips --epochs 2 --train-on train+val --set linear_start=false"
+    assert "no video of the category 'new'" in succeed(f"{command} --out run").stderr
+    network = Model.load(Path("run")).head
+    scores = (network.scale[0] + network.exemplar_points * network.scale[1]).numpy().round(2)
+    assert network.filled.sum(1).tolist() == [10, 1, 10, 10]
+    for line, kind in enumerate(["free", "rare", "tech"]):
+        assert set(scores[line, network.filled[line]]) <= {np.float32(SCORES[n]) for n in range(38) if kinds[n] == kind}
+
+    view = view_of()
+    for number in range(38):
+        view.cache.entry_path(view.find("clips").recipe, view.sources.known[str(number)]).unlink()
+    assert json.loads(succeed("heads eval run").stdout) == saved("run", "metrics")
+
+
+def test_tsa_uses_maps_and_segments_when_there_are_some_and_says_when_not():
+    command = "heads train tsa --backbone clips --epochs 1 --train-on train+val"
+    manifest(only=[*range(8), *range(40, 45)])
+    notes = succeed(f"{command} --out bare").stderr
+    assert "No i3d-maps are cached" in notes
+    assert "cut them into thirds" in notes
+    store("i3d-maps", lambda number, rng: {"maps": rng.normal(size=(5, 12, 3, 6)).astype(np.float16)})
+    assert "No i3d-maps" not in succeed(f"{command} --out maps").stderr
+    write_manifest("steps.csv", "start,end,label", "0,0.1,a", "0.1,0.9,b", "0.9,1,c")
+    lines = Path("manifest.csv").read_text().splitlines()
+    write_manifest("manifest.csv", f"{lines[0]},segments", *(f"{line},steps.csv" for line in lines[1:]))
+    assert "thirds" not in succeed(f"{command} --out both").stderr
+    assert len({weights(run) for run in ("bare", "maps", "both")}) == 3
+    for run in ("bare", "both"):
+        assert json.loads(succeed(f"heads eval {run}").stdout) == saved(run, "metrics")
 
 
 def test_it_says_so_when_the_head_does_not_beat_the_baseline():
@@ -111,10 +168,10 @@ def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypat
     refuse(f"{GOAT} --out whole", "finished run")
     train_epoch = trainer._train_epoch
 
-    def dies_in_the_third(head, train, settings, optimiser, epoch, device):
-        if epoch == 3:
+    def dies_in_the_third(head, train, settings, optimiser, losses, device):
+        if len(losses) == 2:
             raise OSError("power cut")
-        return train_epoch(head, train, settings, optimiser, epoch, device)
+        return train_epoch(head, train, settings, optimiser, losses, device)
 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
@@ -231,7 +288,10 @@ def test_ids_stay_text_in_a_spreadsheet():
         ("heads train goat --backbone actors", "wrong kind of features"),
         ("heads train goat --backbone flow", "It takes i3d or swin"),
         (f"{GOAT} --out manifest.csv", "Choose another --out"),
-        ("heads train lion --backbone clips", "goat, usdl, ridge"),
+        ("heads train lion --backbone clips", "goat, usdl, core"),
+        (f"{GOAT} --regressor ridge", "usdl, core, tsa"),
+        (f"{GOAT} --guide formation", "needs --guide-run"),
+        (f"{GOAT} --guide-run runs", "goes with --guide"),
         (f"{GOAT} --set depth=3", "Its options: "),
         (f"{GOAT} --set width=130", "multiple of heads"),
         (f"{GOAT} --lr 1e30", "lower --lr"),

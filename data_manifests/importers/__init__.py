@@ -1,11 +1,29 @@
 """One importer for each layout of a data set, and the table of their names. All give the same kind of manifest."""
 
+import itertools
 import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
+from data_manifests import segments
 from data_manifests.errors import InputError
-from data_manifests.importers import collective, folder, nba, volleyball
-from data_manifests.importers.base import Importer, Listing
+from data_manifests.importers import (
+    aqa7,
+    collective,
+    finediving,
+    folder,
+    logo,
+    mstcn,
+    mtl_aqa,
+    nba,
+    rhythmic_gymnastics,
+    volleyball,
+)
+from data_manifests.importers.base import Importer, Listing, Request, some
 from data_manifests.manifest import default_id
 from data_manifests.table import write_table
 
@@ -13,11 +31,25 @@ IMPORTERS = {  # in the order in which they are tried
     "volleyball": Importer(volleyball.recognises, volleyball.read),
     "nba": Importer(nba.recognises, nba.read),
     "collective": Importer(collective.recognises, collective.read),
+    "mstcn": Importer(mstcn.recognises, mstcn.read, ("split", "fps")),
+    "logo": Importer(logo.recognises, logo.read, ("split",)),
+    "mtl-aqa": Importer(mtl_aqa.recognises, mtl_aqa.read, ("split",)),
+    "aqa-7": Importer(aqa7.recognises, aqa7.read, ("split",)),
+    "finediving": Importer(finediving.recognises, finediving.read),
+    "rhythmic-gymnastics": Importer(rhythmic_gymnastics.recognises, rhythmic_gymnastics.read),
     "folder": Importer(Path.is_dir, folder.read),
 }
 
 
-def write_manifest(source: Path, out: Path, format: str | None = None) -> tuple[str, Listing]:
+def write_manifest(
+    source: Path,
+    out: Path,
+    format: str | None = None,
+    *,
+    split: int | None = None,
+    fps: float | None = None,
+    categories: Sequence[str] = (),
+) -> tuple[str, Listing]:
     """List the data set at `source` in `out`. Returns its format, given or recognised, and what was listed."""
     if format is not None and format.lower() not in IMPORTERS:
         raise InputError(f"There is no format {format!r}. Choose from: {', '.join(IMPORTERS)}.")
@@ -28,18 +60,66 @@ def write_manifest(source: Path, out: Path, format: str | None = None) -> tuple[
             f"{out} already exists and may hold your labels. Choose another file with --out, or delete it."
         )
     format = format.lower() if format else next(name for name, each in IMPORTERS.items() if each.recognises(source))
-    listing = IMPORTERS[format].read(source)
+    listing = _read(format, source, Request(split, fps))
+    if categories:
+        listing.rows = _of_categories(listing.rows, categories)
+    if (bare := [row["id"] for row in listing.rows if not row.get("video")]) and not listing.next_command:
+        listing.notes.append(
+            f"No video was found for {len(bare):,} rows ({some(bare)}). `pipe import` gives them features."
+        )
+
+    rows = [
+        row | {"video": _relative(row["video"], out.parent)} if row.get("video") else dict(row) for row in listing.rows
+    ]
+    if "id" not in rows[0] and len({default_id(row["video"]) for row in rows}) < len(rows):  # a.mp4 beside a.avi
+        rows = [row | {"id": row["video"]} for row in rows]
+    if repeated := [id for id, uses in Counter(row.get("id") for row in rows).items() if id and uses > 1]:
+        raise InputError(f"{source} lists some clips twice, perhaps in two splits: {some(repeated)}")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if "segments" in rows[0]:
+        _write_segments(rows, out)
+    columns = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None))
+    write_table(out, columns, ([row.get(name) for name in columns] for row in rows))
+    return format, listing
+
+
+def _read(format: str, source: Path, request: Request) -> Listing:
+    for name, value in vars(request).items():
+        if value is not None and name not in IMPORTERS[format].options:
+            raise InputError(f"--{name} does not apply to the {format} layout.")
+    try:
+        listing = IMPORTERS[format].read(source, request)
+    except (KeyError, ValueError, TypeError, AttributeError) as error:  # pickles and .mat files can hold any shape
+        reason = f"{type(error).__name__}: {error}"
+        raise InputError(f"The files in {source} are not in the {format} layout ({reason}). Check --format.") from error
     if not listing.rows:
         problem = f"{source} holds no usable clips in the {format} layout. Check the folder and --format."
         raise InputError("\n".join([problem, *listing.omissions()]))
+    return listing
 
-    paths = [_relative(Path(str(row["video"])), out.parent) for row in listing.rows]
-    own_ids = "id" not in listing.rows[0] and len(set(map(default_id, paths))) < len(paths)  # a.mp4 beside a.avi
-    named = ("video", "id") if own_ids else ("video",)
-    rows = [row | dict.fromkeys(named, path) for row, path in zip(listing.rows, paths, strict=True)]
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_table(out, list(rows[0]), (list(row.values()) for row in rows))
-    return format, listing
+
+def _of_categories(rows: list[dict[str, Any]], wanted: Sequence[str]) -> list[dict[str, Any]]:
+    """Each of `wanted` is a category or a group, in any case, perhaps with `*`."""
+
+    def matches(row: dict[str, Any], pattern: str) -> bool:
+        return any(fnmatchcase(row[name].lower(), pattern.lower()) for name in ("category", "group") if name in row)
+
+    for pattern in wanted:
+        if not any(matches(row, pattern) for row in rows):
+            known = sorted({row["category"] for row in rows if "category" in row})
+            raise InputError(f"No row has the category or group {pattern!r}. Categories: {', '.join(known) or 'none'}.")
+    return [row for row in rows if any(matches(row, pattern) for pattern in wanted)]
+
+
+def _write_segments(rows: list[dict[str, Any]], out: Path) -> None:
+    """Into a new folder beside the manifest, since an older one may have been edited."""
+    names = (f"{out.stem}_segments{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+    folder = next(out.with_name(name) for name in names if not out.with_name(name).exists())
+    folder.mkdir()
+    for number, row in enumerate(rows, 1):
+        path = folder / (f"{number}_" + re.sub(r"[^\w-]", "_", row["id"])[:100] + ".csv")
+        write_table(path, segments.COLUMNS, row["segments"])
+        row["segments"] = f"{folder.name}/{path.name}"
 
 
 def _relative(video: Path, folder: Path) -> str:

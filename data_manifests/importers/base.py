@@ -1,20 +1,23 @@
-"""What an importer gives, and helpers for data sets that come as folders of frames."""
+"""What an importer gives, and helpers for finding and reading a data set's files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from data_manifests.errors import InputError, count
-from data_manifests.media import natural_order
+from data_manifests.media import VIDEO_SUFFIXES, natural_order
+from data_manifests.pickles import read_pickle
 
 
 @dataclass
 class Listing:
-    """Manifest rows by column, with `video` as a path. `left_out` names, for each reason, what has no row."""
+    """Manifest rows by column, with `video` as a path and `segments` as a list. `left_out` is by reason."""
 
-    rows: list[dict[str, object]] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    next_command: str | None = None
 
     def leave_out(self, reason: str, name: str) -> None:
         self.left_out.setdefault(reason, []).append(name)
@@ -26,13 +29,60 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Request:
+    split: int | None
+    fps: float | None
+
+
+@dataclass(frozen=True)
 class Importer:
     recognises: Callable[[Path], bool]
-    read: Callable[[Path], Listing]
+    read: Callable[[Path, Request], Listing]
+    options: tuple[str, ...] = ()  # the fields of the request that it heeds
 
 
 def some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+
+
+def find_file(root: Path, *names: str) -> Path | None:
+    """The first of these files that is in the folder or one of its sub-folders."""
+    return next(
+        (path for name in names for pattern in (name, f"*/{name}") for path in sorted(root.glob(pattern))), None
+    )
+
+
+def require_file(root: Path, *names: str) -> Path:
+    if path := find_file(root, *names):
+        return path
+    raise InputError(
+        f"{root} and its sub-folders hold no {' or '.join(names)}. Check the folder, --format and --split."
+    )
+
+
+def frame_folders(root: Path) -> dict[tuple[str, str], Path]:
+    """Folders two or three levels down, by their parent's name and their own."""
+    return {(path.parent.name, path.name): path for path in [*root.glob("*/*/*/"), *root.glob("*/*/")]}
+
+
+def videos_by_stem(root: Path) -> dict[str, Path]:
+    """Video files and folders in the folder or its sub-folders. A file wins over a folder."""
+    paths = [*root.glob("*"), *root.glob("*/*")]
+    folders = {path.name: path for path in paths if not path.suffix and path.is_dir()}
+    return folders | {path.stem: path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES}
+
+
+def pickled_splits(folder: Path, name: str, annotated: Container[Any]) -> dict[Any, str]:
+    """Each key's split, from train_<name>.pkl and test_<name>.pkl."""
+    splits: dict[Any, str] = {}
+    for split in ("train", "test"):
+        path = require_file(folder, f"{split}_{name}.pkl")
+        for key in map(tuple, read_pickle(path)):
+            if key not in annotated or splits.setdefault(key, split) != split:
+                raise InputError(
+                    f"{path} lists {key}, which is {'also in train' if key in splits else 'not annotated'}."
+                )
+    return splits
 
 
 def annotation_files(root: Path, pattern: str = "*") -> list[Path]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from data_manifests.importers.base import Listing, annotation_files, annotation_lines, bad_line, first_fields
+from data_manifests.importers.base import Listing, Request, annotation_files, annotation_lines, bad_line, first_fields
 from data_manifests.importers.frames import numbered_frames, part_of_folder, places_of
 
 SEQUENCES = "seq[0-9][0-9]"
@@ -17,7 +17,7 @@ def recognises(root: Path) -> bool:
     return _parse(first_fields(root, SEQUENCES)) is not None
 
 
-def read(root: Path) -> Listing:
+def read(root: Path, request: Request) -> Listing:
     tested = " ".join(map(str, sorted(TEST_SEQUENCES)))
     listing = Listing(notes=[f"The split is the DIN benchmark's, which tests on sequences {tested}."])
     for path in annotation_files(root, SEQUENCES):

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from data_manifests.errors import InputError
-from data_manifests.importers.base import Listing
+from data_manifests.importers.base import Listing, Request
 from data_manifests.manifest import SPLIT_SPELLINGS
 from data_manifests.media import VIDEO_SUFFIXES, natural_order, numbered_images
 
 THUMBNAILS_PER_VIDEO = 4  # more images than this beside videos are frames
 
 
-def read(folder: Path) -> Listing:
+def read(folder: Path, request: Request) -> Listing:
     """The first sub-folder is the label.
 
     If all first sub-folders are named like splits, they are the splits and the next ones are the labels.

@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 
 from data_manifests.errors import InputError
-from data_manifests.importers.base import Listing, annotation_files, annotation_lines, bad_line, first_fields, some
+from data_manifests.importers.base import (
+    Listing,
+    Request,
+    annotation_files,
+    annotation_lines,
+    bad_line,
+    first_fields,
+    some,
+)
 from data_manifests.importers.frames import numbered_frames
 
 LABEL = re.compile(r"(2p|2p-layup|3p)-(succ\.|fail\.-(off|def)\.)")
@@ -15,7 +23,7 @@ def recognises(root: Path) -> bool:
     return _is_annotation(first_fields(root))
 
 
-def read(root: Path) -> Listing:
+def read(root: Path, request: Request) -> Listing:
     listing, files, short = Listing(), annotation_files(root), []
     splits = _splits(files[0].parent.parent) if files else {}
     for path in files:

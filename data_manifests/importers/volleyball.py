@@ -4,7 +4,15 @@ import re
 from pathlib import Path
 
 from data_manifests.errors import InputError
-from data_manifests.importers.base import Listing, annotation_files, annotation_lines, bad_line, first_fields, some
+from data_manifests.importers.base import (
+    Listing,
+    Request,
+    annotation_files,
+    annotation_lines,
+    bad_line,
+    first_fields,
+    some,
+)
 from data_manifests.importers.frames import numbered_frames, part_of_folder, places_of
 
 VIDEOS = {
@@ -23,7 +31,7 @@ def recognises(root: Path) -> bool:
     return _parse(first_fields(root)) is not None
 
 
-def read(root: Path) -> Listing:
+def read(root: Path, request: Request) -> Listing:
     listing = Listing(notes=["Each row is the ten frames from 5 before the labelled frame to 4 after it."])
     short = []
     for path in annotation_files(root):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from cache.entry import Arrays
 from heads.data.streams import Stream
 from pipeline.devices import usable_cores
+from pipeline.sampling import nearest_rows
 
 Batch = dict[str, torch.Tensor]
 
@@ -20,18 +22,18 @@ class Example:
     id: str
     split: str
     category: str | None
-    target: float  # as the task encodes it
-    # `mean` (width,); `clips` (rows, width); `present` (rows,), all true until padded. For each further input
-    # `<role>.<array>` (its own rows, ...), and `<role>.row` (rows,): which of those belongs to each clip.
-    # A head that asks for spans gets only `mean` and `spans` (spans * width,).
-    inputs: Arrays
-    truth: float | str | None = None  # the target as the manifest has it
+    target: float | np.ndarray  # as the task encodes it
+    inputs: Arrays  # held in memory; `mean` (width,) is always among them
+    truth: Any = None  # the target as the user gave it
     group: str | None = None
-    stream: Stream | None = None
+    stream: Stream | None = None  # inputs that are read afresh for each batch
+    times: np.ndarray | None = None  # of the rows that the target is for
+    extra_target: Any = None  # of a training video, if the head asks for one
 
 
-def span_means(backbone: Arrays, spans: int) -> Arrays:
-    """From clip features or from maps. Where rows do not divide evenly, neighbouring spans share one."""
+def span_means(entries: Mapping[str, Arrays], spans: int) -> Arrays:
+    """`spans` (spans * width,), from clip features or maps. Where rows do not divide evenly, two spans share one."""
+    backbone = entries["backbone"]
     if "maps" in backbone:
         rows = torch.stack([frame.float().mean((1, 2)) for frame in torch.from_numpy(backbone["maps"])])
     else:
@@ -43,7 +45,11 @@ def span_means(backbone: Arrays, spans: int) -> Arrays:
 
 
 def join_by_time(entries: Mapping[str, Arrays], max_rows: int | None) -> Arrays:
-    """The backbone's rows are the grid, and every other input gives the row that is nearest in time."""
+    """The backbone's rows are the grid, and every other input gives the row that is nearest in time.
+
+    Gives `clips` (rows, width), averaged down to `max_rows`, and `present` (rows,), all true until padded. For each
+    further input `<role>.<array>` (its own rows, ...), and `<role>.row` (rows,): which of those belongs to each clip.
+    """
     clips, times = entries["backbone"]["features"], entries["backbone"]["times"]
     centres, mean = times.mean(axis=1), clips.mean(axis=0, dtype=np.float32)
     if max_rows and len(clips) > max_rows:
@@ -54,9 +60,7 @@ def join_by_time(entries: Mapping[str, Arrays], max_rows: int | None) -> Arrays:
     inputs = {"mean": mean, "clips": clips, "present": np.ones(len(clips), bool)}
     for role, arrays in entries.items():
         if role != "backbone":
-            own = arrays["times"].mean(axis=1)
-            nearest = np.searchsorted((own[1:] + own[:-1]) / 2, centres)
-            used, inputs[f"{role}.row"] = np.unique(nearest, return_inverse=True)
+            used, inputs[f"{role}.row"] = np.unique(nearest_rows(arrays["times"], centres), return_inverse=True)
             inputs |= {f"{role}.{name}": array[used] for name, array in arrays.items() if name != "times"}
     return inputs
 
@@ -78,7 +82,7 @@ def batches(
 
         def start_reading(indices: list[int]) -> list[Future[Arrays]]:
             return [
-                readers.submit(stream.read, None if seed is None else np.random.default_rng([seed, index]))
+                readers.submit(stream, None if seed is None else np.random.default_rng([seed, index]))
                 for index in indices
                 if (stream := examples[index].stream)
             ]
@@ -87,15 +91,17 @@ def batches(
         for indices, following in zip(chunks, [*chunks[1:], []], strict=False):
             streamed = [reading.result() for reading in ahead]
             ahead = start_reading(following)
-            batch = _held_inputs([examples[index] for index in indices]) | {"index": torch.tensor(indices)}
+            batch = collate([examples[index] for index in indices]) | {"index": torch.tensor(indices)}
             for name in streamed[0] if streamed else ():
                 batch[name] = torch.from_numpy(np.stack([arrays[name] for arrays in streamed]))
             yield {name: tensor.to(device) for name, tensor in batch.items()}
 
 
-def _held_inputs(examples: Sequence[Example]) -> Batch:
-    batch = {"target": torch.tensor([example.target for example in examples])}
-    for name in examples[0].inputs:
-        arrays = [torch.from_numpy(example.inputs[name]) for example in examples]
-        batch[name] = torch.nn.utils.rnn.pad_sequence(arrays, batch_first=True)
-    return {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in batch.items()}
+def collate(examples: Sequence[Example]) -> Batch:
+    """The targets and the held inputs."""
+    batch = {}
+    for name in ["target", *examples[0].inputs]:
+        parts = [torch.as_tensor(each.target if name == "target" else each.inputs[name]) for each in examples]
+        joined = torch.nn.utils.rnn.pad_sequence(parts, batch_first=True) if parts[0].dim() else torch.stack(parts)
+        batch[name] = joined.float() if joined.is_floating_point() else joined
+    return batch

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+from cache.recipe import Source
 from cache.store import DamagedEntry, FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
@@ -18,15 +19,27 @@ log = logging.getLogger("groupact")
 Consent = Callable[[str], bool]  # given the description of what is missing: extract it now?
 
 
-def require_sources(view: CacheView, rows: Sequence[Row]) -> None:
-    view.sources.require_agreement()
-    lost = [f"row {row.number}: {view.sources.absent[row.id]}" for row in rows if row.id not in view.sources.known]
+def identities(view: CacheView, rows: Sequence[Row], backbone: str | FeatureSet) -> dict[str, Source]:
+    """What each row is: its video's content, or for want of one its imported array."""
+    features = view.find(backbone) if isinstance(backbone, str) else backbone
+    if not features or not features.imported:
+        view.sources.require_agreement()
+    sources = (view.sources_of(features) if features else {}) | view.sources.known
+    lost = [row for row in rows if row.id not in sources]
+    if lost and features and features.imported:
+        raise InputError(f"{_describe_gaps(features, lost)} Import them, as with:\n  {view.command(features.command)}")
+    if lost and not any(row.video for row in lost):
+        name = backbone if isinstance(backbone, str) else backbone.name
+        command = view.command(f"pipe import {name.partition('@')[0]} PATH")
+        raise InputError(f"{view.not_found(name)} Its rows name no videos, so import their features:\n  {command}")
     if lost:
+        lines = [f"row {row.number}: {view.sources.absent[row.id]}" for row in lost]
         raise InputError(
             f"{count(len(lost), 'video')} of {view.manifest.path} cannot be found, and the cache {view.cache.root} has "
-            f"no record that fits:\n{bullet_list(lost, limit=5)}\nCorrect the paths or --cache, or remove the rows. To "
-            "work without the videos, first run the `pipe` command on this manifest where they are."
+            f"no record that fits:\n{bullet_list(lines, limit=5)}\nCorrect the paths or --cache, or remove the rows. "
+            "To work without the videos, first run the `pipe` command on this manifest where they are."
         )
+    return sources
 
 
 @dataclass(frozen=True)
@@ -45,8 +58,12 @@ class Inputs:
 
     def gather(self, wanted: Mapping[str, str | FeatureSet]) -> dict[str, FeatureSet]:
         """The feature set of each role that these rows need, with all of its entries."""
-        view, roles = self.view, [role for role in self.needs.roles if self.rows_of(role)]
+        view, roles = self.view, [role for role in self.needs.roles if self.rows_of(role) and role in wanted]
         found = {role: view.find(each) if isinstance(each := wanted[role], str) else each for role in roles}
+        for role in [role for role in roles if not found[role] and wanted[role] in self.needs.roles[role].usual_names]:
+            if consequence := self.needs.roles[role].if_absent:
+                log.info(f"No {wanted[role]} are cached, {consequence}.")
+                roles.remove(role)
         if self._reads_video:
             self._require_videos_at_hand()
             found["backbone"] = found["backbone"] or self._pooled_backbone(str(wanted["backbone"]), found.get("flow"))
@@ -72,6 +89,8 @@ class Inputs:
             commands = [maker.command(str(wanted[role])) for role, maker in absent.items()]
             commands += [command for role in asked for command in self._commands(present[role])]
             message = "\n".join([*problems, "Make them with:", bullet_list([view.command(each) for each in commands])])
+            if any(present[role].imported for role in asked):
+                raise InputError(message)
             if not self.consent(message):
                 others = [self.needs.roles[role].otherwise for role in absent]
                 raise InputError(" ".join([f"{message}\nOr add --extract to this command.", *others]).strip())
@@ -160,5 +179,5 @@ def _describe_gaps(features: FeatureSet, gaps: Sequence[Row]) -> str:
     examples = ", ".join(f"row {row.number} ({row.id})" for row in gaps[:3]) + (", ..." if len(gaps) > 3 else "")
     return (
         f"{features.handle} has no entry for {count(len(gaps), 'video')}: {examples}. "
-        "They are new, changed or damaged, or they failed to extract."
+        "They are new, changed or damaged, or they failed to extract or import."
     )

@@ -2,18 +2,20 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from cache.entry import Arrays
 from cache.store import DamagedEntry, FeatureSet
 from data_manifests import InputError, Row
-from heads.data.examples import Example, join_by_time, span_means
+from heads.data.examples import Example
 from heads.data.inputs import Inputs
-from heads.data.streams import FrameDraw, Reader, Stream, same_frames
-from heads.tasks import Task
+from heads.data.streams import FrameDraw, FrameStream, Reader, same_frames
+from heads.tasks import Loaded, Task
 from pipeline.extractors import Flow
 from pipeline.frame_reading import read_frames
 from pipeline.stages import restore_stage
@@ -22,37 +24,73 @@ log = logging.getLogger("groupact")
 NOTE_EVERY_SECONDS = 15
 
 
-def load_examples(inputs: Inputs, features: Mapping[str, FeatureSet], task: Task) -> list[Example]:
-    """Every damaged entry is named and set aside, and then counts as missing."""
-    examples, noted = {}, time.monotonic()
-    for done, row in enumerate(inputs.rows, 1):
-        try:
-            examples[row.id] = _example(inputs, features, task, row)
-        except DamagedEntry as error:
-            log.warning(str(error))
-        if time.monotonic() - noted > NOTE_EVERY_SECONDS:
-            log.info(f"Reading and checking the features: {done:,} of {len(inputs.rows):,} videos")
-            noted = time.monotonic()
-    if len(examples) < len(inputs.rows):
-        inputs.gather(features)
-    return [examples.get(row.id) or _example(inputs, features, task, row) for row in inputs.rows]
+@dataclass(frozen=True)
+class Loader:
+    inputs: Inputs
+    features: Mapping[str, FeatureSet]
+    task: Task
+    truths: Mapping[str, Any]  # by id
+    guide: Callable[[Arrays], Arrays] | None = None  # turns the `guide` role's entry into that input
+
+    def load(self) -> list[Example]:
+        """Every damaged entry is named and set aside, and then counts as missing."""
+        rows, examples, noted = self.inputs.rows, {}, time.monotonic()
+        for done, row in enumerate(rows, 1):
+            try:
+                examples[row.id] = self._examples(row)
+            except DamagedEntry as error:
+                log.warning(str(error))
+            if time.monotonic() - noted > NOTE_EVERY_SECONDS:
+                log.info(f"Reading and checking the features: {done:,} of {len(rows):,} videos")
+                noted = time.monotonic()
+        if len(examples) < len(rows):
+            self.inputs.gather(self.features)
+        return [example for row in rows for example in examples.get(row.id) or self._examples(row)]
+
+    def _examples(self, row: Row) -> list[Example]:
+        view, needs, training = self.inputs.view, self.inputs.needs, row.split == "train"
+        entries = {
+            role: view.read(features, row.id, [*needs.roles[role].arrays, "times"])
+            for role, features in self.features.items()
+            if training or not needs.roles[role].training_only
+        }
+        self._require_clocks(entries)
+        if self.guide:
+            entries["guide"] = self.guide(entries["guide"])
+        stream = _stream(self.inputs, self.features, entries, needs.draw, row) if needs.draw else None
+        extra = needs.extra_target(view.manifest, row) if needs.extra_target and training else None
+        held, truth = needs.hold(entries), self.truths[row.id]
+        plain = Example(row.id, row.split or "", row.category, 0, held, truth, row.group, stream, extra_target=extra)
+        return self.task.examples(plain, Loaded(view, row, self.features["backbone"], entries["backbone"]))
+
+    def _require_clocks(self, entries: Mapping[str, Arrays]) -> None:
+        joined = [role for role in entries if not self.inputs.needs.roles[role].if_absent]
+        for role in joined if len(joined) > 1 or self.task.needs_clock else ():
+            if not entries[role]["times"].any():
+                features = self.features[role]
+                raise InputError(
+                    f"{features.name} was imported without a clock, so its rows cannot be matched with segments or "
+                    f"other features. Import it again with --fps R (rows a second) or --spread:\n"
+                    f"  {self.inputs.view.command(features.command)} --fps R"
+                )
 
 
-def _example(inputs: Inputs, features: Mapping[str, FeatureSet], task: Task, row: Row) -> Example:
-    needs, truth = inputs.needs, getattr(row, task.column)
-    entries = {
-        name: inputs.view.read(features[name], row.id, [*role.arrays, "times"])
-        for name, role in needs.roles.items()
-        if row.split == "train" or not role.training_only
-    }
-    held = span_means(entries["backbone"], needs.spans) if needs.spans else join_by_time(entries, needs.max_rows)
-    stream = _stream(inputs, features, entries, needs.draw, row) if needs.draw else None
-    return Example(row.id, row.split or "", row.category, task.encode(truth), held, truth, row.group, stream)
+def widths_of(examples: Sequence[Example], expected: Mapping[str, int] | None = None) -> dict[str, int]:
+    """The last axis of each held input, which imports can get wrong."""
+    widths = dict(expected or {})
+    for example in examples:
+        for name, array in example.inputs.items():
+            if array.dtype.kind == "f" and widths.setdefault(name, array.shape[-1]) != array.shape[-1]:
+                raise InputError(
+                    f"The features of {example.id} are {array.shape[-1]} wide, but "
+                    f"{'the run has' if expected else 'other videos have'} {widths[name]}. Import them again."
+                )
+    return widths
 
 
 def _stream(
     inputs: Inputs, features: Mapping[str, FeatureSet], entries: Mapping[str, Arrays], draw: FrameDraw, row: Row
-) -> Stream:
+) -> FrameStream:
     view, backbone, times = inputs.view, features["backbone"], entries["backbone"]["times"]
 
     def cached(role: str, array: str, own_rows: np.ndarray) -> Reader:
@@ -62,7 +100,7 @@ def _stream(
     if draw.from_video:
         frames = partial(read_frames, view, row, restore_stage(backbone).extractor)
     if "flow" not in entries:
-        return Stream(len(times), draw, frames)
+        return FrameStream(len(times), draw, frames)
     flow, flow_rows = features["flow"], same_frames(times, entries["flow"]["times"])
     if flow_rows is None:
         frames_held = backbone.options.get("frames", "all")
@@ -72,4 +110,4 @@ def _stream(
             f"{len(entries['flow']['times'])} of {row.id}), and flow can only guide the map of its own frame. "
             f"Make flow at the maps' frames, and add --flow {name}:\n  {view.command(matching.command(name))}"
         )
-    return Stream(len(times), draw, frames, cached("flow", "magnitude", flow_rows))
+    return FrameStream(len(times), draw, frames, cached("flow", "magnitude", flow_rows))

@@ -23,14 +23,15 @@ class UsedRow:
 
     id: str
     split: str
-    target: float | str
+    target: Any  # as much as the task needs to be made again
     group: str | None
     source: Source
     merged: str | None = None
+    category: str | None = None
 
     @classmethod
-    def of(cls, row: Row, column: str, source: Source) -> "UsedRow":
-        return cls(row.id, row.split or "", getattr(row, column), row.group, source, row.merged)
+    def of(cls, row: Row, target: Any, source: Source) -> "UsedRow":
+        return cls(row.id, row.split or "", target, row.group, source, row.merged, row.category)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "UsedRow":
@@ -42,10 +43,11 @@ def usable_rows(manifest: Manifest, column: str) -> list[Row]:
     rows = [row for row in manifest.rows if getattr(row, column) is not None]
     if not rows:
         raise InputError(
-            f"{manifest.path} has no {column}s. Add a column named `{column}`, and fill it in for each video to use."
+            f"{manifest.path} has no {column.removesuffix('s')}s. "
+            f"Add a column named `{column}`, and fill it in for each video to use."
         )
     if len(rows) < len(manifest.rows):
-        log.info(f"Leaving out {count(len(manifest.rows) - len(rows), 'row')} without a {column}.")
+        log.info(f"Leaving out {count(len(manifest.rows) - len(rows), 'row')} with an empty `{column}`.")
     assigned = [row for row in rows if row.split]
     if 0 < len(assigned) < len(rows):
         log.warning(f"Leaving out {count(len(rows) - len(assigned), 'row')} with an empty `split`.")
@@ -84,9 +86,9 @@ def held_out_from(used: list[UsedRow], rows: list[Row], sources: Mapping[str, So
     if len(held_out) < len(rows):
         log.info(f"Leaving out {count(len(rows) - len(held_out), 'row')} of the run's training videos and groups.")
     trained_on, chosen_on = ([row.source for row in used if row.split == split] for split in ("train", "val"))
-    _refuse_seen(held_out, sources, trained_on, "The run was trained on some of these videos")
+    refuse_seen(held_out, sources, trained_on, "The run was trained on some of these videos")
     test_rows = [row for row in held_out if row.split == "test"]
-    _refuse_seen(test_rows, sources, chosen_on, "The run's epoch was chosen on some of these videos")
+    refuse_seen(test_rows, sources, chosen_on, "The run's epoch was chosen on some of these videos")
     _warn_of_shared_groups([*(row for row in used if row.split == "train"), *held_out])
     return held_out
 
@@ -108,7 +110,7 @@ def describe_splits(rows: Iterable[Row]) -> str:
     return ", ".join(f"{sizes[split]} {split}" for split in SPLITS if sizes[split])
 
 
-def _refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
+def refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
     by_digest = defaultdict(list)
     for source in seen:
         by_digest[source.digest].append(source)
@@ -128,7 +130,7 @@ def check_origins(features: Iterable[FeatureSet], rows: list[Row], sources: Mapp
     for each in features:
         lineage = each.recipe.lineage()
         seen = [source for recipe in lineage for source in recipe.trained_on]
-        _refuse_seen(held_out, sources, seen, f"The model behind {each.handle} was trained on held-out videos")
+        refuse_seen(held_out, sources, seen, f"The model behind {each.handle} was trained on held-out videos")
         if any(recipe.origin == "unknown" for recipe in lineage):
             log.warning(
                 f"{each.handle} is of unknown origin. If it was tuned on these videos, the results are too good."

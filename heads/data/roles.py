@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from cache.entry import Arrays
+from data_manifests import Manifest, Row
 from heads.data.streams import FrameDraw
-from pipeline.extractors import EXTRACTORS, Actors, Extractor, Flow, Maps
+from pipeline.extractors import EXTRACTORS, Actors, Extractor, Flow, Maps, Patches
 from pipeline.extractors.clips import ClipExtractor
 from pipeline.extractors.maps import I3D_NAME, PINNED
 
@@ -20,6 +22,7 @@ class Role:
     maker: Maker
     training_only: bool = False
     otherwise: str = ""  # other ways out when it is missing
+    if_absent: str | None = None  # what happens without it, if it is optional; such an input is not joined by time
 
     @property
     def arrays(self) -> list[str]:
@@ -31,9 +34,9 @@ class Needs:
     """What a head reads, by the option that names it, and in which form."""
 
     roles: Mapping[str, Role]
-    max_rows: int | None = None  # longer videos are averaged down to this
-    spans: int | None = None  # keep only the backbone's means over this many spans of time
-    draw: FrameDraw | None = None  # also stream some of its frames for each batch
+    hold: Callable[[Mapping[str, Arrays]], Arrays]  # from each role's entry to the inputs that stay in memory
+    draw: FrameDraw | None = None  # also stream some of the backbone's frames for each batch
+    extra_target: Callable[[Manifest, Row], Any] | None = None  # for training videos
 
 
 def _with_preset(kind: type[Extractor], preset: str | None, **options: Any) -> Extractor:
@@ -45,8 +48,8 @@ def _clips(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extrac
     return _with_preset(kind, preset) if kind and issubclass(kind, ClipExtractor) else None
 
 
-def _actors(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
-    return _with_preset(Actors, preset) if name == Actors.kind else None
+def _only(kind: type[Extractor]) -> Maker:
+    return lambda name, preset, backbone: _with_preset(kind, preset) if name == kind.kind else None
 
 
 def _maps(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
@@ -73,9 +76,11 @@ def frames_and_size(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 CLIPS = Role(({"features": 2},), ("i3d", "swin"), _clips)
-ACTORS = Role(({"features": 3, "boxes": 3, "valid": 2},), ("actors",), _actors)
+ACTORS = Role(({"features": 3, "boxes": 3, "valid": 2},), ("actors",), _only(Actors))
 MAPS = Role(({"maps": 4},), ("resnet18", "inception_v3", I3D_NAME), _maps)
 ANY_BACKBONE = Role(CLIPS.layouts + MAPS.layouts, CLIPS.usual_names + MAPS.usual_names, _any_backbone)
+PATCHES = Role(({"patches": 4, "frame": 1},), ("patches",), _only(Patches))
+GUIDE = Role(CLIPS.layouts + PATCHES.layouts, CLIPS.usual_names, _clips)  # what a guide run reads
 FLOW = Role(
     ({"magnitude": 3},),
     ("flow",),

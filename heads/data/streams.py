@@ -9,10 +9,11 @@ import numpy as np
 from cache.entry import Arrays
 from pipeline.sampling import middles
 
-DEFAULT_FRAMES = 18
+DEFAULT_FRAMES = 9  # half of those cached by default: as accurate, in half the time
 SAME_FRAME_SECONDS = 1e-6
 
 Reader = Callable[[np.ndarray], np.ndarray]  # from the backbone's row numbers to those frames' data
+Stream = Callable[[np.random.Generator | None], Arrays]  # given a generator in training
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class FrameDraw:
 
 
 @dataclass(frozen=True)
-class Stream:
+class FrameStream:
     rows: int
     draw: FrameDraw
     frames: Reader
     flow: Reader | None = None
 
-    def read(self, rng: np.random.Generator | None) -> Arrays:
+    def __call__(self, rng: np.random.Generator | None) -> Arrays:
         """`frames`, as (T, channels, h, w) maps or (T, height, width, RGB) pixels, and with `rng` also `flow`."""
         picked = self.draw.pick(self.rows, rng)
         return {"frames": self.frames(picked)} | ({"flow": self.flow(picked)} if self.flow and rng else {})

@@ -1,18 +1,37 @@
 """One file for each head, with its loss, and the table of their names."""
 
 from heads.models.base import Head
+from heads.models.formation.detector import Formation
+from heads.models.formation.per_patch import PerPatch
 from heads.models.label.dfwsgar import Dfwsgar
 from heads.models.label.flaming import Flaming
 from heads.models.label.pool import Pool
-from heads.models.score.goat import Goat
+from heads.models.score.action_net import ActionNet
+from heads.models.score.core import Core
 from heads.models.score.ridge import Ridge
+from heads.models.score.tsa import Tsa
 from heads.models.score.usdl import Usdl
+from heads.models.segments.asformer import AsFormer
+from heads.models.segments.asrf import Asrf
+from heads.models.segments.mstcn import MsTcn
+from heads.models.segments.per_row import PerRow
+from heads.models.segments.sstda import Sstda
 
 HEADS: dict[str, type[Head]] = {
-    "goat": Goat,
     "usdl": Usdl,
+    "core": Core,
+    "tsa": Tsa,
+    "action-net": ActionNet,
     "ridge": Ridge,
     "flaming": Flaming,
     "dfwsgar": Dfwsgar,
     "pool": Pool,
+    "mstcn": MsTcn,
+    "asformer": AsFormer,
+    "asrf": Asrf,
+    "sstda": Sstda,
+    "per-row": PerRow,
+    "formation": Formation,
+    "per-patch": PerPatch,
 }
+GOAT_REGRESSORS = ("usdl", "core", "tsa", "action-net")  # `goat` is one of these heads with a guide

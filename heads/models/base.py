@@ -11,10 +11,13 @@ from torch import Tensor, nn
 from cache.store import FeatureSet
 from data_manifests.options import Options, option
 from heads.data.examples import Batch, Example
-from heads.data.roles import CLIPS, Needs
+from heads.data.roles import Needs
 from heads.tasks import Task
 
 SPREAD_FLOOR = 0.1  # of the mean spread: a feature that barely moves in training must not explode later
+
+
+Schedule = Literal["constant", "ramp", "cosine", "steps", "plateau"]
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,10 @@ class Training(Options):
     lr: float = option(3e-4, "Learning rate.", least=0)
     batch_size: int = option(8, "Videos in a step.", least=1)
     weight_decay: float = option(0.05, "Weight decay.", least=0)
-    optimiser: Literal["adamw", "adam"] = option("adamw", "adam adds the decay to the gradient.")
+    optimiser: Literal["adamw", "adam", "sgd"] = option("adamw", "adam and sgd add the decay to the gradient.")
+    accumulate: int = option(1, "Batches whose gradients are summed for one step.", least=1)
     precision: Literal["exact", "fast"] = option("exact", "fast trains in bfloat16 where the hardware gains.")
-    schedule: Literal["constant", "ramp"] = option("constant", "ramp rises for a sixth of the epochs, then falls.")
+    schedule: Schedule = option("constant", "How the learning rate changes.")
     train_on: Literal["train", "train+val"] = option("train", "With train+val, the last epoch is kept.")
 
 
@@ -42,10 +46,12 @@ class Head(nn.Module):
     settings_type: ClassVar[type[Training]] = Training
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     prediction_batch: ClassVar[int] = 8
+    has_trained: Tensor  # 1 from the first step on, so that an untrained head can be exactly its linear start
 
     def __init__(self, settings: Any, widths: Mapping[str, int]) -> None:
         """`widths` gives the last axis of each held input, and what the task adds."""
         super().__init__()
+        self.register_buffer("has_trained", torch.zeros(()))
 
     @classmethod
     def build(cls, settings: Any, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
@@ -53,7 +59,7 @@ class Head(nn.Module):
 
     @classmethod
     def needs(cls, settings: Any) -> Needs:
-        return Needs({"backbone": CLIPS})
+        raise NotImplementedError
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
@@ -69,9 +75,17 @@ class Head(nn.Module):
         """Whether `prepare` reads the backbone's weight file."""
         return False
 
-    def rate_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        """All parameters, in groups with the share of the learning rate that each gets."""
-        return [(list(self.parameters()), 1.0)]
+    @property
+    def adapts_to(self) -> str | None:
+        """The split whose inputs, without their targets, `adapt` is given."""
+        return None
+
+    def adapt(self, unlabelled: Sequence[Example]) -> None:
+        raise NotImplementedError
+
+    def rate_shares(self) -> dict[str, float]:
+        """The share of the learning rate for parameters whose names begin so."""
+        return {}
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse examples, of any split, that these settings cannot take."""

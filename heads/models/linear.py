@@ -33,5 +33,6 @@ class LinearFit(nn.Module):
         return fitted.cv_results_[..., np.argmin(abs(penalties - fitted.alpha_))].reshape(targets.shape)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        # Not a matrix product, whose rounding depends on the batch and on autocast.
-        return (self.standardise(inputs)[:, None] * self.weight).sum(-1) + self.bias
+        # In float64, so that the result depends on neither the batch nor autocast. MPS has no such type.
+        outputs = self.standardise(inputs).cpu().double() @ self.weight.cpu().double().T
+        return outputs.float().to(inputs.device) + self.bias

@@ -1,25 +1,51 @@
 """A task owns its target, its metrics and how they are told. It is made from the training rows."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from cache.entry import Arrays
+from cache.store import FeatureSet
+from cache.view import CacheView
+from data_manifests import Manifest, Row
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
+from heads.tasks.figures import MIN_VIDEOS_FOR_INTERVAL, Metrics, shown
 
-Metrics = dict[str, Any]
-MIN_VIDEOS_FOR_INTERVAL = 5
+Predictions = Sequence[np.ndarray]  # one for each example
 FEW_TEST_VIDEOS = 30
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A row's backbone entry, and where it came from."""
+
+    view: CacheView
+    row: Row
+    features: FeatureSet
+    arrays: Arrays
 
 
 class Task:
     column: ClassVar[str]  # of the manifest
     baseline: ClassVar[str]  # the head that every run is compared with
     main_metric: ClassVar[tuple[str, str, int]]  # its key, its name and its decimals
+    needs_clock: ClassVar[bool] = False
+    prediction_columns: ClassVar[tuple[str, ...]] = ("truth", "prediction")
 
-    def __init__(self, train: Sequence[UsedRow]) -> None:
+    def __init__(self, train: Sequence[UsedRow], settings: Any) -> None:
         """Refuses a training set that nothing can be learnt from."""
+
+    @classmethod
+    def truth_of(cls, manifest: Manifest, row: Row) -> Any:
+        return getattr(row, cls.column)
+
+    @classmethod
+    def remembered(cls, truth: Any) -> Any:
+        """What a run keeps of a row's truth, as JSON: enough to make the task again."""
+        return truth
 
     def widths(self) -> dict[str, int]:
         return {}
@@ -28,23 +54,24 @@ class Task:
         """For settings.json."""
         return {}
 
-    def encode(self, truth: Any) -> float:
-        return truth
+    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+        """A row's examples, from one that lacks only its target."""
+        raise NotImplementedError
 
-    def decode(self, prediction: np.ndarray) -> float | str:
+    def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
         raise NotImplementedError
 
     def warn(self, examples: Sequence[Example]) -> None:
         """Of targets that will distort the results."""
 
-    def error(self, examples: Sequence[Example], predictions: np.ndarray) -> float:
+    def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
         """What the choice of epoch minimises."""
         raise NotImplementedError
 
-    def metrics(self, examples: Sequence[Example], predictions: np.ndarray) -> Metrics:
+    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
         raise NotImplementedError
 
-    def comparison(self, test: Sequence[Example], head: np.ndarray, baseline: np.ndarray) -> Metrics:
+    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
         """Figures that set the head against the baseline: `<main metric>_gain` and its interval, at least."""
         raise NotImplementedError
 
@@ -73,21 +100,3 @@ class Task:
             line = f"{head} beats the linear baseline: {difference}."
         few = [f"With {test['videos']} test videos, go by the intervals more than by the figures."]
         return [line, *self.remarks(head, test), *(few if test["videos"] < FEW_TEST_VIDEOS else [])]
-
-
-def result_lines(head: str, metrics: Metrics) -> list[tuple[list[str], Metrics]]:
-    """The first cells of each line of the results, with that line's metrics."""
-    lines = [(head, "val", "val"), (head, "test", "test"), ("linear baseline", "test", "baseline")]
-    return [([name, split, str(metrics[key]["videos"])], metrics[key]) for name, split, key in lines if key in metrics]
-
-
-def number(value: np.ndarray | float) -> float | None:
-    return round(float(value), 8) if np.isfinite(value) else None
-
-
-def shown(metrics: Metrics, name: str, digits: int) -> str:
-    if metrics[name] is None:
-        return "undefined"
-    interval = metrics.get(f"{name}_ci")
-    bounds = f" [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else ""
-    return f"{metrics[name]:.{digits}f}{bounds}"

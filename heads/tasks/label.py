@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from data_manifests.errors import count
 from data_manifests.media import natural_order
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
-from heads.tasks import Metrics, Task, number, result_lines, shown
+from heads.tasks import Loaded, Predictions, Task
+from heads.tasks.classes import Classes, listed
+from heads.tasks.figures import Metrics, number, results_table, shown
 
 log = logging.getLogger("groupact")
 UNSEEN = -1  # the target of a label that training never saw
@@ -25,9 +28,10 @@ class LabelTask(Task):
     baseline = "pool"
     main_metric = ("mca", "MCA", 1)
 
-    def __init__(self, train: Sequence[UsedRow]) -> None:
+    def __init__(self, train: Sequence[UsedRow], settings: object = None) -> None:
         self.sizes = Counter(str(row.target) for row in train)
-        self.classes = sorted(self.sizes, key=natural_order)
+        self._numbers = Classes(self.sizes.elements())
+        self.classes = self._numbers.names
         if len(self.classes) < 2:
             held = f"only the label {self.classes[0]!r}" if self.classes else "no labelled videos"
             raise InputError(f"The train split has {held}. A label head needs two classes or more.")
@@ -46,28 +50,33 @@ class LabelTask(Task):
         return {"labels": self.classes}
 
     def encode(self, truth: Any) -> int:
-        spelled = [name.casefold().split() for name in self.classes]  # another manifest may spell them otherwise
-        return spelled.index(words) if (words := truth.casefold().split()) in spelled else UNSEEN
+        return UNSEEN if (known := self._numbers.number(truth)) is None else known
 
     def decode(self, prediction: np.ndarray) -> str:
         return self.classes[prediction.argmax()]
 
+    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+        return [replace(plain, target=self.encode(plain.truth))]
+
+    def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
+        return [[example.truth, self.decode(prediction)]]
+
     def warn(self, examples: Sequence[Example]) -> None:
         if unseen := [each for each in examples if each.target == UNSEEN]:
             log.warning(
-                f"Training has no clip labelled {_listed(str(each.truth) for each in unseen)}, so the "
+                f"Training has no clip labelled {listed(str(each.truth) for each in unseen)}, so the "
                 f"{count(len(unseen), 'val or test clip')} with such a label can never be right, and will count as "
                 "wrong. Check the spelling, or move some to train."
             )
         if lone := [name for name in self.classes if self.sizes[name] == 1]:
-            log.warning(f"Training has only one clip labelled {_listed(lone)}. Expect such a class to be missed.")
+            log.warning(f"Training has only one clip labelled {listed(lone)}. Expect such a class to be missed.")
 
-    def error(self, examples: Sequence[Example], predictions: np.ndarray) -> float:
+    def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
         """The Brier score. The accuracy of a few clips moves in steps, and one confident miss swamps cross-entropy."""
         wanted = np.array([each.target for each in examples])[:, None] == np.arange(len(self.classes))
-        return float(np.square(predictions - wanted).sum(axis=1).mean())
+        return float(np.square(np.stack(predictions) - wanted).sum(axis=1).mean())
 
-    def metrics(self, examples: Sequence[Example], predictions: np.ndarray) -> Metrics:
+    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
         truth, guess, groups = self._truth(examples), list(map(self.decode, predictions)), _groups(examples)
         right, sizes, even = np.equal(truth, guess), Counter(truth), np.ones(len(truth))
         metrics = {
@@ -89,9 +98,9 @@ class LabelTask(Task):
             "confusion": {"labels": labels, "counts": [[pairs[true, said] for said in labels] for true in labels]},
         }
 
-    def comparison(self, test: Sequence[Example], head: np.ndarray, baseline: np.ndarray) -> Metrics:
+    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
         targets, videos = np.array([each.target for each in test]), len(test)
-        differences = (head.argmax(1) == targets).astype(int) - (baseline.argmax(1) == targets)
+        differences = (np.argmax(head, 1) == targets).astype(int) - (np.argmax(baseline, 1) == targets)
         # Agresti and Min's interval for paired proportions: half a clip is added to each of the four outcomes.
         net, disagreements, padded = differences.sum(), np.count_nonzero(differences) + 1, videos + 2
         reach = Z_95 * np.sqrt(
@@ -105,11 +114,8 @@ class LabelTask(Task):
         }
 
     def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
-        names = {"mca": "MCA % [95% interval]", "mpca": "MPCA %"} | (
-            {"merged_mca": "merged MCA %"} if self.merged else {}
-        )
-        lines = [[*cells, *(shown(own, key, 1) for key in names)] for cells, own in result_lines(head, metrics)]
-        tables = [[["", "split", "videos", *names.values()], *lines]] if lines else []
+        names = {"mca": "MCA %", "mpca": "MPCA %"} | ({"merged_mca": "merged MCA %"} if self.merged else {})
+        tables = [results_table(head, metrics, {key: (title, 1) for key, title in names.items()})]
         if test := metrics.get("test"):
             lone = ["commonest label", "test", str(test["videos"]), shown(test, "mca_of_commonest_label", 1)]
             tables[0].append(lone + ["-"] * (len(names) - 1))
@@ -158,8 +164,3 @@ def _class_table(test: Metrics) -> list[list[str]]:
         recall = shown(test["per_class"][name], "recall", 0) if name in test["per_class"] else "-"
         table.append([str(place), name, recall, "", *(str(clips or ".") for clips in row)])
     return table
-
-
-def _listed(names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    return ", ".join(map(repr, distinct[:8])) + (f" or {len(distinct) - 8} others" if len(distinct) > 8 else "")

@@ -1,6 +1,9 @@
 """How well did the group do? Spearman's rank correlation and R-l2, with bootstrap intervals."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
@@ -8,9 +11,11 @@ from scipy.stats import rankdata
 from data_manifests import InputError
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
-from heads.tasks import MIN_VIDEOS_FOR_INTERVAL, Metrics, Task, number, result_lines, shown
+from heads.tasks import Loaded, Predictions, Task
+from heads.tasks.classes import Classes, listed
+from heads.tasks.figures import Metrics, number, results_table, shown, with_interval
 
-RESAMPLES = 2000
+log = logging.getLogger("groupact")
 MIN_TRAINING_VIDEOS = 3
 
 
@@ -31,8 +36,9 @@ class ScoreTask(Task):
     baseline = "ridge"
     main_metric = ("spearman", "Spearman", 3)
 
-    def __init__(self, train: Sequence[UsedRow]) -> None:
+    def __init__(self, train: Sequence[UsedRow], settings: object = None) -> None:
         self.scores = np.array([row.target for row in train])
+        self.categories = Classes(row.category or "" for row in train)
         if len(train) < MIN_TRAINING_VIDEOS:
             raise InputError(
                 f"Only {len(train)} scored videos are in the train split. "
@@ -41,23 +47,38 @@ class ScoreTask(Task):
         if np.ptp(self.scores) == 0:
             raise InputError(f"Every training video has the score {self.scores[0]:g}, so there is nothing to learn.")
 
-    def decode(self, prediction: np.ndarray) -> float:
-        return float(str(np.float32(prediction)))  # the shortest digits that give this float32
+    def widths(self) -> dict[str, int]:
+        return {"categories": len(self.categories)}
 
-    def error(self, examples: Sequence[Example], predictions: np.ndarray) -> float:
-        return float(np.sqrt(np.square(predictions - _truth(examples)).mean()))  # ranks of a few videos are too noisy
+    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+        """`category` is its number, or one past the last if training has no such category."""
+        known = self.categories.number(plain.category or "")
+        category = np.array([len(self.categories) if known is None else known])
+        return [replace(plain, target=plain.truth, inputs=plain.inputs | {"category": category})]
 
-    def metrics(self, examples: Sequence[Example], predictions: np.ndarray) -> Metrics:
-        truth = _truth(examples)
+    def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
+        return [[example.truth, float(str(np.float32(prediction)))]]  # the shortest digits that give this float32
+
+    def warn(self, examples: Sequence[Example]) -> None:
+        if new := [
+            each.category for each in examples if each.category and self.categories.number(each.category) is None
+        ]:
+            log.warning(f"Training has no video of the category {listed(new)}, so its scores may be far off.")
+
+    def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
+        return float(np.sqrt(np.square(_truth(examples) - predictions).mean()))  # ranks of a few videos are too noisy
+
+    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
+        truth, guess = _truth(examples), np.array(predictions)
         metrics = {
             "videos": len(examples),
-            **_with_interval("spearman", spearman, truth, predictions),
-            **_with_interval("r_l2", lambda true, guess: relative_l2(true, guess, np.ptp(truth)), truth, predictions),
+            **with_interval("spearman", spearman, truth, guess),
+            **with_interval("r_l2", lambda true, said: relative_l2(true, said, np.ptp(truth)), truth, guess),
         }
         categories = np.array([example.category or "(none)" for example in examples])
         if len(set(categories)) > 1:
             each = {
-                str(name): spearman(truth[categories == name], predictions[categories == name])
+                str(name): spearman(truth[categories == name], guess[categories == name])
                 for name in np.unique(categories)
             }
             defined = np.array([rho for rho in each.values() if np.isfinite(rho)]).clip(-0.999, 0.999)
@@ -65,23 +86,25 @@ class ScoreTask(Task):
             metrics["spearman_fisher_mean"] = number(np.tanh(np.arctanh(defined).mean())) if len(defined) else None
         return metrics
 
-    def comparison(self, test: Sequence[Example], head: np.ndarray, baseline: np.ndarray) -> Metrics:
+    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
         truth = _truth(test)
         constant = np.full(len(test), self.scores.mean())
         return {
-            **_with_interval("spearman_gain", lambda t, h, b: spearman(t, h) - spearman(t, b), truth, head, baseline),
+            **with_interval(
+                "spearman_gain",
+                lambda t, h, b: spearman(t, h) - spearman(t, b),
+                truth,
+                np.array(head),
+                np.array(baseline),
+            ),
             "r_l2_of_mean_score": number(relative_l2(truth, constant, np.ptp(truth))),
         }
 
     def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
-        lines = [
-            [*cells, shown(own, "spearman", 3), shown(own, "r_l2", 2)] for cells, own in result_lines(head, metrics)
-        ]
+        table = results_table(head, metrics, {"spearman": ("Spearman", 3), "r_l2": ("R-l2 x100", 2)})
         if test := metrics.get("test"):
-            lines.append(["mean score", "test", str(test["videos"]), "-", shown(test, "r_l2_of_mean_score", 2)])
-        return (
-            [[["", "split", "videos", "Spearman [95% interval]", "R-l2 x100 [95% interval]"], *lines]] if lines else []
-        )
+            table.append(["mean score", "test", str(test["videos"]), "-", shown(test, "r_l2_of_mean_score", 2)])
+        return [table]
 
     def remarks(self, head: str, test: Metrics) -> list[str]:
         lines = []
@@ -97,14 +120,3 @@ class ScoreTask(Task):
 
 def _truth(examples: Sequence[Example]) -> np.ndarray:
     return np.array([example.target for example in examples])
-
-
-def _with_interval(name: str, statistic: Callable[..., np.ndarray], *columns: np.ndarray) -> Metrics:
-    """A statistic and its 95% percentile interval over resampled videos. The resamples never depend on --seed."""
-    videos, interval = len(columns[0]), None
-    if videos >= MIN_VIDEOS_FOR_INTERVAL:
-        picks = np.random.default_rng(0).integers(videos, size=(RESAMPLES, videos))
-        values = statistic(*(column[picks] for column in columns))
-        if np.isfinite(values).any():
-            interval = [number(bound) for bound in np.nanpercentile(values, [2.5, 97.5])]
-    return {name: number(statistic(*columns)), f"{name}_ci": interval}

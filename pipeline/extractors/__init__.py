@@ -6,6 +6,7 @@ from pipeline.extractors.boxes import Boxes
 from pipeline.extractors.flow import Flow
 from pipeline.extractors.i3d import I3D
 from pipeline.extractors.maps import Maps
+from pipeline.extractors.patches import Patches
 from pipeline.extractors.swin import Swin
 
 EXTRACTORS: dict[str, type[Extractor]] = {
@@ -15,6 +16,7 @@ EXTRACTORS: dict[str, type[Extractor]] = {
     "maps": Maps,
     "boxes": Boxes,
     "actors": Actors,
+    "patches": Patches,
 }
 
-__all__ = ["EXTRACTORS", "I3D", "Actors", "Boxes", "Extractor", "Flow", "Maps", "Swin"]
+__all__ = ["EXTRACTORS", "I3D", "Actors", "Boxes", "Extractor", "Flow", "Maps", "Patches", "Swin"]

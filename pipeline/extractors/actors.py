@@ -33,6 +33,7 @@ class Actors(KeyFrameExtractor):
     boxes: str = option("boxes", "NAME or NAME@KEY of the boxes to use.")
     max_actors: int = option(8, "How many of the most confident people to keep.", least=1, most=SLOTS)
     region: str = option("0,0,1,1", "x1,y1,x2,y2 in 0..1. People whose centre lies outside are left out.")
+    crops: bool = option(False, "Keep each person's whole 5x5 crop, 26,400 wide, in place of its mean.")
     weights: str | None = option(None, "timm's or torchvision's Inception-v3 weights, in place of the download.")
 
     def __post_init__(self) -> None:
@@ -58,7 +59,7 @@ class Actors(KeyFrameExtractor):
         return View((SIDE, SIDE))
 
     def settings(self) -> dict[str, Any]:
-        return {"max_actors": self.max_actors, "region": self._corners(), **super().settings()}
+        return {"max_actors": self.max_actors, "region": self._corners(), "crops": self.crops, **super().settings()}
 
     def weight_files(self) -> list[Path]:
         return [own_file(self.weights) if self.weights else INCEPTION.fetch()]
@@ -73,7 +74,7 @@ class Actors(KeyFrameExtractor):
 
         def compute(batch: Batch) -> Arrays:
             boxes, valid = self._choose(batch.upstream["boxes"], batch.upstream["valid"])
-            features = encoder.encode(batch.frames[:, 0], boxes) * valid[..., None]
+            features = encoder.encode(batch.frames[:, 0], boxes, self.crops) * valid[..., None]
             return {"features": half(features), "boxes": boxes, "valid": valid}
 
         return compute

@@ -2,7 +2,7 @@
 
 Three defaults go beyond the paper, so that it works on a hundred clips. Much of what stays the same through a clip is
 taken out, since that is mostly the scene and the clothes. Tokens are told which span of time they are in. And the
-prediction is the mean of the network's logits and the linear baseline's.
+network's logits only adjust those of the linear baseline.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from heads.data.examples import Batch, Example, batches
 from heads.data.inputs import require_trainable
 from heads.data.roles import MAPS, Needs
 from heads.data.streams import DEFAULT_FRAMES, FrameDraw
-from heads.models.base import Head, Preset, Training, kaiming_linear
+from heads.models.base import Head, Preset, Schedule, Training, kaiming_linear
 from heads.models.label import papers
 from heads.models.label.pool import Pool, PoolSettings
 from heads.models.label.tokens import ActorEncoder, RelationBlock, TokenConvolutions
@@ -31,13 +31,14 @@ from pipeline.extractors import Maps
 from pipeline.sampling import middles
 
 STANDARDISATION_CLIPS = 32
+NETWORK_WEIGHT = 0.25  # its logits are overconfident after fitting few clips; the baseline's are calibrated
 
 
 @dataclass(frozen=True)
 class DfwsgarSettings(PoolSettings):
     epochs: int = option(30, "Passes over the training clips.", least=0, most=1_000_000)
     lr: float = option(6e-4, "The highest learning rate.", least=0)
-    schedule: Literal["constant", "ramp"] = option("ramp", "ramp rises for a sixth of the epochs, then falls.")
+    schedule: Schedule = option("ramp", "How the learning rate changes.")
     batch_size: int = option(4, "Clips in a step.", least=1)
     precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
     finetune: bool = option(False, "Train the whole backbone too, from the videos.")
@@ -45,17 +46,16 @@ class DfwsgarSettings(PoolSettings):
     frames: int = option(DEFAULT_FRAMES, "Frames read from each clip; fewer if fewer are cached.", least=1, most=4096)
     sampling: Literal["segments", "random"] = option("segments", "How training draws them if more are cached.")
     standardise: bool = option(True, "Standardise the last maps' channels by the training set.")
-    linear_start: bool = option(True, "Average the logits with the linear baseline's. Untrained, use only those.")
-    centring: float = option(0.75, "Share of each cell's mean over the clip that is taken out.", least=0, most=1)
+    linear_start: bool = option(True, "Add the network's logits, scaled down, to the linear baseline's.")
+    centring: float = option(0.9, "Share of each cell's mean over the clip that is taken out.", least=0, most=1)
     time_code: bool = option(True, "Add a learned vector for each span of time to the tokens.")
-    input_dropout: float = option(0.25, "Share of the maps' channels dropped from a clip.", least=0, most=0.99)
     motion_blocks: int = option(1, "How many of the last stages are followed by one.", least=0, most=8)
     width: int = option(128, "Width of the tokens.", least=4, most=4096)
     tokens: int = option(12, "Tokens for each frame.", least=2, most=256)
     blocks: int = option(2, "Blocks of the actor encoder.", least=1, most=64)
     heads: int = option(4, "Attention heads.", least=1)
     feedforward: int = option(512, "Width inside a block's feed-forward layer.", least=1, most=16384)
-    dropout: float = option(0.1, "Dropout in the encoder and the relation blocks.", least=0, most=0.99)
+    dropout: float = option(0.0, "Dropout in the encoder and the relation blocks.", least=0, most=0.99)
     convs: int = option(2, "Convolutions along time in the actor path.", least=1, most=16)
     kernel: int = option(3, "Their length in frames.", least=1, most=63)
     padded: bool = option(True, "Whether they are padded with zeros.")
@@ -78,13 +78,11 @@ class Dfwsgar(Head):
     settings_type: ClassVar[type[Training]] = DfwsgarSettings
     presets: ClassVar = papers.DFWSGAR
     prediction_batch = 1  # a clip's maps are large
-    network_share: Tensor
 
     def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
         super().__init__(settings, widths)
         self.settings, self.classes, width = settings, widths["classes"], settings.width
         self.trunk = Trunk(maps, widths["mean"], settings.finetune, settings.motion_blocks)
-        self.input_dropout = nn.Dropout(settings.input_dropout)
         self.projection = nn.Linear(self.trunk.width, width)
         self.encoder = ActorEncoder(
             width, settings.tokens, settings.blocks, settings.heads, settings.feedforward, settings.dropout
@@ -96,7 +94,6 @@ class Dfwsgar(Head):
         self.actor_classifier = kaiming_linear(width, self.classes)
         self.time_code = nn.Parameter(torch.randn(settings.spans, width)) if settings.time_code else None
         self.linear = Pool(settings, widths) if settings.linear_start else None
-        self.register_buffer("network_share", torch.zeros(()))
 
     @classmethod
     def build(cls, settings: DfwsgarSettings, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
@@ -110,7 +107,7 @@ class Dfwsgar(Head):
     @classmethod
     def needs(cls, settings: DfwsgarSettings) -> Needs:
         draw = FrameDraw(settings.frames, settings.sampling, settings.finetune)
-        return Needs({"backbone": MAPS}, spans=settings.spans, draw=draw)
+        return Needs({"backbone": MAPS}, Pool.needs(settings).hold, draw)
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
@@ -124,15 +121,8 @@ class Dfwsgar(Head):
     def loads_backbone(self) -> bool:
         return self.trunk.runs_backbone
 
-    def rate_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        backbone = list(self.trunk.stages.parameters())
-        own = [each for name, each in self.named_parameters() if not name.startswith("trunk.stages.")]
-        return [(own, 1.0), (backbone, self.settings.backbone_lr)]
-
-    def train(self, mode: bool = True) -> Self:
-        if mode:
-            self.network_share.fill_(0.5)
-        return super().train(mode)
+    def rate_shares(self) -> dict[str, float]:
+        return {"trunk.stages.": self.settings.backbone_lr}
 
     def prepare(self, train: Sequence[Example]) -> None:
         self.trunk.load_pretrained()
@@ -145,8 +135,6 @@ class Dfwsgar(Head):
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Tokens (clips, T, K, width), and their attention (blocks, clips, T, K, H, W)."""
         maps = self.trunk(batch["frames"])
-        if self.training and self.settings.input_dropout:
-            maps = maps * self.input_dropout(maps.new_ones(len(maps), 1, 1, 1, maps.shape[-1]))
         memory, (clips, frames) = self.projection(maps), maps.shape[:2]
         if self.settings.centring:
             memory = memory - self.settings.centring * memory.mean(1, keepdim=True)
@@ -164,4 +152,6 @@ class Dfwsgar(Head):
 
     def predict(self, batch: Batch) -> Tensor:
         logits = self.logits(self.encode(batch)[0])
-        return (self.linear.logits(batch).lerp(logits, self.network_share) if self.linear else logits).softmax(-1)
+        return (
+            self.linear.logits(batch) + self.has_trained * NETWORK_WEIGHT * logits if self.linear else logits
+        ).softmax(-1)

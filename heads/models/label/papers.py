@@ -15,7 +15,7 @@ RECIPE = {
     "linear_start": False,
     "centring": 0.0,
     "time_code": False,
-    "input_dropout": 0.0,
+    "dropout": 0.1,
     "tokens": 12,
     "blocks": 6,
     "heads": 4,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from data_manifests.options import option
-from heads.data.examples import Batch, Example
+from heads.data.examples import Batch, Example, span_means
 from heads.data.roles import ANY_BACKBONE, Needs
 from heads.models.base import Head, Training
 from heads.models.linear import LinearFit
@@ -38,7 +39,7 @@ class Pool(Head):
 
     @classmethod
     def needs(cls, settings: PoolSettings) -> Needs:
-        return Needs({"backbone": ANY_BACKBONE}, spans=settings.spans)
+        return Needs({"backbone": ANY_BACKBONE}, partial(span_means, spans=settings.spans))
 
     def prepare(self, train: Sequence[Example]) -> None:
         targets = torch.tensor([each.target for each in train])

@@ -1,11 +1,12 @@
 """Ridge regression on a video's mean features: a head, and the baseline of every score run."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from heads.data.examples import Batch, Example
+from heads.data.examples import Batch, Example, join_by_time
 from heads.data.roles import CLIPS, Needs
 from heads.models.base import Head, Training
 from heads.models.linear import LinearFit
@@ -21,7 +22,7 @@ class Ridge(Head):
 
     @classmethod
     def needs(cls, settings: Training) -> Needs:
-        return Needs({"backbone": CLIPS}, max_rows=1)
+        return Needs({"backbone": CLIPS}, partial(join_by_time, max_rows=1))
 
     def prepare(self, train: Sequence[Example]) -> None:
         self.fit(train)

@@ -1,0 +1,92 @@
+"""Which imported array each manifest row has. An import has no video to look at, so this record stands in for one."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from cache.files import read_json, write_json
+from cache.recipe import IMPORT, Recipe, Source, key_of
+from cache.sources import Sources
+from data_manifests import InputError, Row
+from data_manifests.errors import bullet_list
+
+log = logging.getLogger("groupact")
+
+
+def import_recipe(name: str) -> Recipe:
+    """All else is in the source, which is a digest of the arrays, with the time that they span."""
+    return Recipe(IMPORT, 1, {"name": name}, origin="unknown")
+
+
+@dataclass(frozen=True)
+class ImportRecords:
+    """One for each name and manifest. Importing again replaces the rows that it covers."""
+
+    folder: Path
+    sources: Sources
+    chosen: str | None = None
+
+    def save(self, recipe: Recipe, imported: Mapping[str, Source], dropped: Collection[str]) -> None:
+        path = self._own_path(recipe)
+        rows = {id: each for id, each in (_read(path)["rows"] if path.exists() else {}).items() if id not in dropped}
+        for row in self.sources.manifest.rows:
+            if row.id in imported:
+                rows[row.id] = {"source": asdict(imported[row.id]), **self._facts(row)}
+        made = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        write_json(path, {"manifest": str(self._manifest), "made": made, "rows": rows}, indent=None)
+
+    def load(self, recipe: Recipe) -> dict[str, Source]:
+        """By this manifest's own record, or else by those of others that fit its rows and agree."""
+        paths, own = sorted((self.folder / recipe.key).glob("*.json")), self._own_path(recipe)
+        paths = [path for path in paths if path.stem == self.chosen] or ([own] if own in paths else paths)
+        records = {path.stem: _read(path) for path in paths}
+        fitting = {key: found for key, record in records.items() if (found := self._matching(record["rows"]))}
+        merged = {id: source for found in fitting.values() for id, source in found.items()}
+        name = recipe.settings["name"]
+        if any(merged[id] != source for found in fitting.values() for id, source in found.items()):
+            lines = [f"{key}  for {records[key]['manifest']}, {records[key]['made']}" for key in fitting]
+            raise InputError(
+                f"{name!r} was imported with different arrays for these ids:\n{bullet_list(lines)}\n"
+                "Choose one with --record KEY, or run `pipe import` for this manifest."
+            )
+        others = [Path(records[key]["manifest"]) for key in fitting if key != self.chosen]
+        if others and all(other.parent != self._manifest.parent for other in others):
+            log.warning(
+                f"{name!r} was imported for {others[0]}. If that is another data set with the same ids, "
+                "run `pipe import` for this manifest."
+            )
+        return merged
+
+    @property
+    def _manifest(self) -> Path:
+        return self.sources.manifest.path.resolve()
+
+    def _own_path(self, recipe: Recipe) -> Path:
+        return self.folder / recipe.key / f"{key_of(str(self._manifest), length=12)}.json"
+
+    def _facts(self, row: Row) -> dict[str, Any]:
+        content = self.sources.known[row.id].digest if row.id in self.sources.stamps else None
+        return {"video": row.video, "content": content, "part": [row.start, row.end]}
+
+    def _matching(self, recorded: Mapping[str, dict[str, Any]]) -> dict[str, Source]:
+        """The rows that still stand for the same footage, as far as can be told."""
+
+        def same(now: dict[str, Any], then: dict[str, Any]) -> bool:
+            known = next((name for name in ("content", "video") if now[name] and then[name]), "part")
+            return now[known] == then[known] and now["part"] == then["part"]
+
+        rows = [row for row in self.sources.manifest.rows if row.id in recorded]
+        return {
+            row.id: Source(**recorded[row.id]["source"]) for row in rows if same(self._facts(row), recorded[row.id])
+        }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        record = read_json(path)
+        return {name: record[name] for name in ("manifest", "made", "rows")}
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"The record {path} is damaged. Delete it, and run `pipe import` again.") from None

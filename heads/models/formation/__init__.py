@@ -1,0 +1,1 @@
+"""Heads that find the polygon that a group forms."""

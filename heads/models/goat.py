@@ -1,0 +1,79 @@
+"""GOAT (Zhang et al., 2023): a graph over each clip's actors decides how the clips attend to each other."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from heads.models.base import kaiming_linear
+
+CLIPS = 540  # of a LOGO routine; longer videos are averaged down to this
+
+
+class RelationGraph(nn.Module):
+    """One layer of several actor relation graphs (Wu et al., 2019), each with its own weights."""
+
+    def __init__(self, width: int, graphs: int, relation_width: int, reach: float) -> None:
+        super().__init__()
+        self.graphs, self.reach = graphs, reach
+        self.theta, self.phi = (kaiming_linear(width, graphs * relation_width) for _ in range(2))
+        self.transform = kaiming_linear(width, self.graphs * width, bias=False)
+        self.norm_weight = nn.Parameter(torch.ones(self.graphs, width))
+        self.norm_bias = nn.Parameter(torch.zeros(self.graphs, width))
+
+    def forward(self, actors: Tensor, centres: Tensor, valid: Tensor) -> Tensor:
+        """Each frame's group vector (frames, width), which is zero where nobody is seen.
+
+        `actors` (people, width) holds the valid slots only; `centres` is (frames, slots, 2).
+        """
+
+        def by_slot(rows: Tensor) -> Tensor:  # (frames, slots, ...), with zeros in the empty slots
+            return rows.new_zeros(*valid.shape, *rows.shape[1:]).index_put_((valid,), rows)
+
+        def by_graph(layer: nn.Linear) -> Tensor:  # (frames, graphs, slots, width)
+            return by_slot(layer(actors)).unflatten(-1, (self.graphs, -1)).transpose(1, 2)
+
+        near = (centres[:, :, None] - centres[:, None]).norm(dim=-1) <= self.reach
+        edges = (near & valid[:, None]) | torch.eye(valid.shape[1], dtype=torch.bool, device=valid.device)
+        theta, phi = by_graph(self.theta), by_graph(self.phi)
+        scores = (theta @ phi.mT / math.sqrt(theta.shape[-1])).masked_fill(~edges[:, None], -math.inf)
+        gathered = (scores.softmax(-1) @ by_graph(self.transform)).transpose(1, 2)[valid]
+        normed = F.layer_norm(gathered, gathered.shape[-1:])
+        related = torch.addcmul(self.norm_bias.to(normed.dtype), normed, self.norm_weight.to(normed.dtype)).relu_()
+        return by_slot(actors + related.sum(1)).sum(1) / valid.sum(1, keepdim=True).clamp(min=1)
+
+
+class TemporalFusion(nn.Module):
+    """Attention whose queries and keys come from the guide alone, and whose values are the clips.
+
+    With `positions`, the norm is the authors': a batch norm whose channels are that many clip positions.
+    """
+
+    def __init__(self, guide_width: int, width: int, layers: int, heads: int, positions: int | None = None) -> None:
+        super().__init__()
+        self.query, self.key = (nn.Linear(guide_width, width) for _ in range(2))
+        self.layers = nn.ModuleList(FusionLayer(width, heads, positions) for _ in range(layers))
+
+    def forward(self, clips: Tensor, guide: Tensor, seen: Tensor) -> Tensor:
+        """`seen` (batch, rows or 1, rows) says which clips each may attend to."""
+        queries, keys = self.query(guide), self.key(guide)
+        for layer in self.layers:
+            queries, keys, clips = layer(queries, keys, clips, seen)
+        return clips
+
+
+class FusionLayer(nn.Module):
+    def __init__(self, width: int, heads: int, positions: int | None) -> None:
+        super().__init__()
+        self.heads, self.positions = heads, positions
+        self.query, self.key = (kaiming_linear(width, width, bias=False) for _ in range(2))
+        self.norm = nn.BatchNorm1d(positions) if positions else nn.LayerNorm(width)
+        self.out = kaiming_linear(width, width)
+
+    def forward(self, queries: Tensor, keys: Tensor, clips: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        queries, keys = self.query(queries), self.key(keys)
+        q, k, v = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in (queries, keys, clips))
+        mixed = clips + F.scaled_dot_product_attention(q, k, v, seen[:, None]).transpose(1, 2).flatten(2)
+        normed = self.norm(mixed.reshape(-1, self.positions or mixed.shape[1], mixed.shape[2]))
+        return queries, keys, self.out(normed.view(mixed.shape))

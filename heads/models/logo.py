@@ -1,0 +1,47 @@
+"""The LOGO paper's sizes (Zhang et al., 2023), and where our runs depart from its recipe."""
+
+from collections.abc import Mapping
+
+from cache.recipe import Recipe
+from cache.store import FeatureSet
+from heads.models.goat import CLIPS
+
+SIZES = {"width": 1024, "graphs": 16, "relation_width": 256, "layers": 4, "heads": 8}
+PLAIN = SIZES | {"batch_size": 1, "optimiser": "adam", "dropout": 0.0, "standardise": False}
+SCORE = PLAIN | {"epochs": 200, "precision": "fast", "linear_start": False, "scale_scores": False}
+
+SELECTION = "the epoch is chosen on val, or is the last; the paper reports its best test epoch"
+GUIDES = {
+    "group": [
+        "the actors' embedding is trained here; the authors' was never released",
+        "actors are the most confident boxes, not DINO's first eight, and empty slots are masked",
+    ],
+    "formation": ["the formation detector is our design; the authors' was never released"],
+    "segmentation": ["the guide is one of our segmenters' last features; the paper's are Bridge-Prompt's"],
+}
+
+
+def is_swin(features: Mapping[str, FeatureSet]) -> bool:
+    backbone = features["backbone"]
+    return "swin" in (backbone.name.lower() if backbone.imported else backbone.recipe.extractor)
+
+
+def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[str]:
+    departures = [SELECTION, "training uses bfloat16 where the hardware gains from it (--set precision=exact)"]
+    if not features["backbone"].imported:
+        departures.append("how the paper's clip features were made is not published, so these are not the same")
+        departures += ["the paper's Swin features are 1536 wide, from a model that was never released"] * is_swin(
+            features
+        )
+    for role, each in features.items():
+        if role in ("backbone", "actors") and not each.imported and not any(map(_is_on_grid, each.recipe.lineage())):
+            departures.append(f"{each.name} is not on the paper's grid of {CLIPS} clips (extract with --preset logo)")
+    if guide != "none":
+        departures.append("the fusion uses LayerNorm; the authors normalise over clip positions (--set norm=clips)")
+    if "actors" in features and not (features["actors"].imported or features["actors"].options.get("crops")):
+        departures.append("each actor's 5x5 crop is averaged (extract with --crops)")
+    return departures + GUIDES.get(guide, [])
+
+
+def _is_on_grid(recipe: Recipe) -> bool:
+    return recipe.settings.get("clips") == CLIPS and "stretched" in recipe.settings.get("sampling", "")

@@ -1,0 +1,89 @@
+"""What the trained score heads share: the clip encoder, the scale of the scores, and the start from ridge regression.
+
+By default a head learns corrections to ridge. On a few dozen videos that keeps what a linear model can learn, which a
+network trained from scratch does not reach.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from data_manifests import InputError
+from data_manifests.options import option
+from heads.data.examples import Batch, Example, join_by_time
+from heads.data.roles import Needs
+from heads.models.base import Head
+from heads.models.clips import ClipEncoder, ClipSettings
+from heads.models.goat import CLIPS
+from heads.models.score.ridge import Ridge
+from heads.tasks.score import ScoreTask
+
+TOP_SCORE = 100
+MARGIN = 15  # points left free at both ends of the scale, so that the best and worst targets are not at its limits
+
+
+@dataclass(frozen=True)
+class ScoreSettings(ClipSettings):
+    linear_start: bool = option(True, "Start from ridge regression, and learn corrections to it.")
+    scale_scores: bool = option(True, "Put the training scores on 15 to 85; otherwise they must lie in 0 to 100.")
+
+
+class ScoreHead(Head):
+    """Networks work in points, from 0 to 100."""
+
+    task_type = ScoreTask
+    scale: Tensor  # the score of 0 points, and of one point
+
+    def __init__(self, settings: ScoreSettings, widths: Mapping[str, int], chunks: int = 1, adapt: bool = True) -> None:
+        super().__init__(settings, widths)
+        self.settings = settings
+        self.encoder = ClipEncoder(settings, widths, chunks, adapt)
+        self.linear = Ridge(settings, widths) if settings.linear_start else None
+        self.register_buffer("scale", torch.tensor([0.0, 1.0]))
+
+    @classmethod
+    def needs(cls, settings: ScoreSettings) -> Needs:
+        return Needs(settings.roles, partial(join_by_time, max_rows=CLIPS))
+
+    def rate_shares(self) -> dict[str, float]:
+        return {"encoder.graph.": self.settings.graph_lr}
+
+    def check(self, examples: Sequence[Example]) -> None:
+        self.encoder.check(examples)
+
+    def prepare(self, train: Sequence[Example]) -> None:
+        self.encoder.prepare(train)
+        scores = np.array([example.target for example in train])
+        if self.settings.scale_scores:
+            point = np.ptp(scores) / (TOP_SCORE - 2 * MARGIN)
+            self.scale.copy_(torch.tensor([scores.min() - MARGIN * point, point]))
+        elif scores.min() < 0 or scores.max() > TOP_SCORE:
+            raise InputError(
+                f"The scores run from {scores.min():g} to {scores.max():g}, but unscaled ones must lie in 0 to 100. "
+                "Add --set scale_scores=true."
+            )
+        # Ridge fits its own training videos almost perfectly. Its left-out predictions show its real errors.
+        truth = self.points(torch.from_numpy(scores).float())
+        start = self.points(torch.from_numpy(self.linear.fit(train)).float()) if self.linear else TOP_SCORE / 2
+        self.register_buffer("left_out", start + torch.zeros_like(truth), persistent=False)
+        self.register_buffer("wanted", truth - start + TOP_SCORE / 2, persistent=False)
+
+    def points(self, scores: Tensor) -> Tensor:
+        return (scores - self.scale[0]) / self.scale[1]
+
+    def wanted_of(self, batch: Batch) -> Tensor:
+        """What the network should give for these training videos: their points, or 50 plus ridge's error."""
+        return self.get_buffer("wanted")[batch["index"]]
+
+    def estimate(self, batch: Batch) -> Tensor:
+        """The network's answer, in the terms of `wanted_of`."""
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> Tensor:
+        if not self.linear:
+            return self.scale[0] + self.estimate(batch) * self.scale[1]
+        return self.linear.predict(batch) + self.has_trained * (self.estimate(batch) - TOP_SCORE / 2) * self.scale[1]

@@ -1,0 +1,1 @@
+"""Heads that say when each action happens."""

@@ -1,0 +1,138 @@
+"""What the segmenters share: their inputs, GOAT as a guide, and defaults that hold off overfitting."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cache.entry import Arrays
+from cache.store import FeatureSet
+from data_manifests.options import option
+from heads.data.examples import Batch, Example, join_by_time
+from heads.data.roles import Needs
+from heads.models import logo
+from heads.models.base import Head, Preset, Standardise
+from heads.models.clips import ClipEncoder, ClipSettings
+from heads.models.goat import CLIPS
+from heads.tasks.segments import SegmentSettings, SegmentsTask
+
+ROWS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
+PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "noise": 0.0, "splice": 0.0}
+
+
+@dataclass(frozen=True)
+class SegmenterSettings(ClipSettings, SegmentSettings):
+    epochs: int = option(60, "Passes over the training videos.", least=0, most=1_000_000)
+    lr: float = option(1e-3, "The highest learning rate.", least=0)
+    batch_size: int = option(1, "Videos in a step.", least=1)
+    stride: int | None = option(None, "Rows averaged into one. [default: by the segments' lengths]", least=1)
+    noise: float = option(0.0, "Spread of the slow noise that is added to the features in training.", least=0)
+    splice: float = option(0.0, "How much of other moments' features is blended in, in training.", least=0, most=1)
+    smoothing: float = option(0.15, "Weight of the loss on changes from row to row.", least=0)
+
+
+class Segmenter(Head):
+    """Subclasses see one video at a time, as (rows, width)."""
+
+    task_type = SegmentsTask
+    prediction_batch = 1
+    stride: Tensor
+
+    def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
+        super().__init__(settings, widths)
+        self.settings, self.width, self.classes = settings, widths["rows"], widths["classes"]
+        self.standardise = Standardise(self.width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.register_buffer("stride", torch.tensor(settings.stride or 1))
+        self.encoder = ClipEncoder(settings, widths) if settings.guide != "none" else None
+        if self.encoder:
+            self.restore = nn.Identity() if settings.width == self.width else nn.Linear(settings.width, self.width)
+
+    @classmethod
+    def needs(cls, settings: SegmenterSettings) -> Needs:
+        return Needs(settings.roles, hold_rows if settings.guide == "none" else _hold_rows_and_clips)
+
+    @classmethod
+    def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:
+        departures = [logo.SELECTION, "the paper gives neither its rate of rows nor which labels count as background"]
+        if settings.guide != "none":
+            departures.append("how GOAT joins a segmenter is our design; the paper gives no method")
+        return Preset({}, departures + logo.GUIDES.get(settings.guide, []))
+
+    def rate_shares(self) -> dict[str, float]:
+        return {"encoder.graph.": self.settings.graph_lr}
+
+    def check(self, examples: Sequence[Example]) -> None:
+        if self.encoder:
+            self.encoder.check(examples)
+
+    def prepare(self, train: Sequence[Example]) -> None:
+        if self.encoder:
+            self.encoder.prepare(train)
+        if self.settings.standardise:
+            self.standardise.fit(example.inputs["rows"] for example in train)
+        if self.settings.stride is None:
+            edges = [np.flatnonzero(np.diff(example.target, prepend=-1, append=-1)) for example in train]
+            self.stride.fill_(max(1, int(np.median(np.concatenate(list(map(np.diff, edges)))) // ROWS_PER_SEGMENT)))
+
+    def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
+        raise NotImplementedError
+
+    def run(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The last stage's (rows, classes) logits, and the features before them."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch, progress: float) -> Tensor:
+        return torch.stack([self.video_loss(rows, target, progress) for rows, target in self.videos(batch)]).mean()
+
+    def predict(self, batch: Batch) -> Tensor:
+        """One video's class for each row."""
+        return self._at_every_row(self.run(next(self.videos(batch))[0])[0].softmax(-1), batch).argmax(-1)[None]
+
+    def embed(self, batch: Batch) -> Tensor:
+        return self._at_every_row(self.run(next(self.videos(batch))[0])[1], batch)
+
+    def videos(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each video's rows as the network sees them, and their targets."""
+        fused, stride = self.restore(self.encoder(batch)) if self.encoder else None, int(self.stride)
+        for video, length in enumerate(batch["length"][:, 0].tolist()):
+            first = int(torch.randint(min(stride, length), ())) if self.training else 0
+            rows = self.standardise(batch["rows"][video, :length])
+            if fused is not None:
+                rows = rows + _stretched(fused[video, batch["present"][video]].float(), length)
+            rows, target = rows[first:], batch["target"][video, first:length]
+            if stride > 1:
+                rows = F.avg_pool1d(rows.T, stride, ceil_mode=True, count_include_pad=False).T.contiguous()
+                target = target[(torch.arange(len(rows)) * stride + stride // 2).clamp(max=len(target) - 1)]
+            yield self._disturbed(rows) if self.training else rows, target
+
+    def _disturbed(self, rows: Tensor) -> Tensor:
+        """Features often fit their training labels far better than new videos. Give them errors to learn from."""
+        knots = len(rows) // (ROWS_PER_SEGMENT // 2) + 2
+        if self.settings.splice:
+            share = _stretched(torch.rand(knots, 1, device=rows.device).square(), len(rows)) * self.settings.splice
+            others = torch.randint(len(rows), (knots,), device=rows.device).repeat_interleave(ROWS_PER_SEGMENT // 2)
+            rows = rows.lerp(rows[others[: len(rows)]], share)
+        if self.settings.noise:
+            picks = torch.randint(len(rows), (2, knots), device=rows.device)
+            rows = rows + self.settings.noise * _stretched(rows[picks[0]] - rows[picks[1]], len(rows)) / 2**0.5
+        return rows * self.dropout(torch.ones_like(rows[:1]))
+
+    def _at_every_row(self, values: Tensor, batch: Batch) -> Tensor:
+        return _stretched(values, len(values) * int(self.stride))[: batch["rows"].shape[1]]
+
+
+def _stretched(rows: Tensor, length: int) -> Tensor:
+    return rows if len(rows) == length else F.interpolate(rows.T[None], length, mode="linear")[0].T
+
+
+def hold_rows(entries: Mapping[str, Arrays]) -> Arrays:
+    rows = entries["backbone"]["features"]
+    return {"mean": rows.mean(axis=0, dtype=np.float32), "rows": rows, "length": np.array([len(rows)])}
+
+
+def _hold_rows_and_clips(entries: Mapping[str, Arrays]) -> Arrays:
+    return join_by_time(entries, CLIPS) | hold_rows(entries)

@@ -1,0 +1,44 @@
+"""A linear classifier of each row on its own: a head, and the baseline of every segments run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from heads.data.examples import Batch, Example
+from heads.data.roles import CLIPS, Needs
+from heads.models.base import Head, Training
+from heads.models.linear import LinearFit
+from heads.models.segments.base import hold_rows
+from heads.tasks.segments import SegmentSettings, SegmentsTask
+
+MAX_FITTED_ROWS = 20_000  # evenly spaced; their neighbours add little
+
+
+@dataclass(frozen=True)
+class PerRowSettings(Training, SegmentSettings):
+    pass
+
+
+class PerRow(Head):
+    task_type = SegmentsTask
+    settings_type = PerRowSettings
+    prediction_batch = 1
+
+    def __init__(self, settings: PerRowSettings, widths: Mapping[str, int]) -> None:
+        super().__init__(settings, widths)
+        self.classes = widths["classes"]
+        self.linear = LinearFit(widths["rows"], self.classes)
+
+    @classmethod
+    def needs(cls, settings: PerRowSettings) -> Needs:
+        return Needs({"backbone": CLIPS}, hold_rows)
+
+    def prepare(self, train: Sequence[Example]) -> None:
+        step = -(-sum(len(each.inputs["rows"]) for each in train) // MAX_FITTED_ROWS)
+        rows = np.concatenate([each.inputs["rows"][::step] for each in train], dtype=np.float32)
+        self.linear.fit(rows, np.eye(self.classes)[np.concatenate([np.asarray(each.target)[::step] for each in train])])
+
+    def predict(self, batch: Batch) -> Tensor:
+        return self.linear(batch["rows"]).argmax(-1)

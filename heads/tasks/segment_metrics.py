@@ -1,0 +1,48 @@
+"""Lea et al.'s measures of a segmentation. A video is first reduced to a tally, so that videos can be resampled."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+OVERLAPS = (10, 25, 50)  # percent
+RIGHT, ROWS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a tally; SEGMENTS counts true and predicted ones
+
+
+def runs_of(labels: np.ndarray) -> np.ndarray:
+    """(runs, 3): each one's first row, the row after its last, and its label."""
+    firsts = np.flatnonzero(np.diff(labels, prepend=np.nan))
+    return np.stack([firsts, np.append(firsts[1:], len(labels)), labels[firsts]], axis=1).astype(int)
+
+
+def tally(truth: np.ndarray, guess: np.ndarray, background: Sequence[int]) -> np.ndarray:
+    true, said = (runs[~np.isin(runs[:, 2], background)] for runs in map(runs_of, (truth, guess)))
+    edit = 100 * (1 - _levenshtein(true[:, 2], said[:, 2]) / max(1, len(true), len(said)))
+    hits = np.zeros(len(OVERLAPS))
+    for label in np.intersect1d(true[:, 2], said[:, 2]):
+        a, b = said[said[:, 2] == label][:, None], true[true[:, 2] == label]
+        shared = np.minimum(a[..., 1], b[:, 1]) - np.maximum(a[..., 0], b[:, 0])
+        overlaps = shared / (np.maximum(a[..., 1], b[:, 1]) - np.minimum(a[..., 0], b[:, 0]))
+        # A prediction has only its best true segment to claim, and each of those is claimed once.
+        hits += [len(set(overlaps.argmax(1)[overlaps.max(1) >= least / 100])) for least in OVERLAPS]
+    return np.array([np.sum(truth == guess), len(truth), edit, len(true) + len(said), *hits])
+
+
+def _levenshtein(a: np.ndarray, b: np.ndarray) -> int:
+    shorter, longer = sorted((a, b), key=len)
+    places = distances = np.arange(len(longer) + 1)
+    for label in shorter:
+        reached = np.append(distances[0] + 1, np.minimum(distances[1:] + 1, distances[:-1] + (longer != label)))
+        distances = np.minimum.accumulate(reached - places) + places  # and then any number of insertions
+    return int(distances[-1])
+
+
+def _f1(place: int, tallies: np.ndarray) -> np.ndarray:
+    return 200 * tallies[..., place].sum(-1) / tallies[..., SEGMENTS].sum(-1).clip(min=1)
+
+
+FIGURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # from (..., videos, tally)
+    "accuracy": lambda tallies: 100 * tallies[..., RIGHT].sum(-1) / tallies[..., ROWS].sum(-1),
+    "edit": lambda tallies: tallies[..., EDIT].mean(-1),
+    **{f"f1_{least}": partial(_f1, FIRST_HITS + place) for place, least in enumerate(OVERLAPS)},
+}

@@ -1,0 +1,134 @@
+"""When does each action happen? Accuracy over rows, edit score and F1 at three overlaps, in percent."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from data_manifests import InputError, Manifest, Row
+from data_manifests.options import Options, option
+from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at, read_segments
+from heads.data.examples import Example
+from heads.data.partition import UsedRow
+from heads.tasks import Loaded, Predictions, Task
+from heads.tasks.classes import Classes, listed
+from heads.tasks.figures import Metrics, results_table, with_interval
+from heads.tasks.segment_metrics import FIGURES, runs_of, tally
+from pipeline.sampling import LATE_END_ALLOWED
+
+log = logging.getLogger("groupact")
+TITLES = {"accuracy": "accuracy", "edit": "edit", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
+
+
+@dataclass(frozen=True)
+class SegmentSettings(Options):
+    background: str = option("", "Labels, with commas between, that count as background besides `background`.")
+
+
+class SegmentsTask(Task):
+    column = "segments"
+    baseline = "per-row"
+    main_metric = ("f1_50", "F1@50", 1)
+    needs_clock = True
+    prediction_columns = ("start", "end", "prediction")
+
+    def __init__(self, train: Sequence[UsedRow], settings: SegmentSettings) -> None:
+        # Background is always a class, since any stretch between segments is one.
+        self.classes = Classes([*(label for row in train for label in row.target), BACKGROUND])
+        if len(self.classes) < 2:
+            raise InputError("The train split has no segments but background, so there is nothing to learn.")
+        named = [BACKGROUND, *filter(None, map(str.strip, settings.background.split(",")))]
+        if unknown := [name for name in named if self.classes.number(name) is None]:
+            raise InputError(
+                f"--background {unknown[0]}: training has no such label. It has {listed(self.classes.names)}."
+            )
+        self.background = sorted({self.classes.number(name) or 0 for name in named})
+
+    @classmethod
+    def truth_of(cls, manifest: Manifest, row: Row) -> list[Segment]:
+        segments, end = read_segments(manifest.path.parent / str(row.segments)), row.end or np.inf
+        inside = [each for each in segments if each.end > row.start and each.start < end]
+        return [Segment(max(each.start, row.start), min(each.end, end), each.label) for each in inside]
+
+    @classmethod
+    def remembered(cls, truth: list[Segment]) -> list[str]:
+        return sorted({segment.label for segment in truth})
+
+    def widths(self) -> dict[str, int]:
+        return {"classes": len(self.classes)}
+
+    def described(self) -> dict[str, Any]:
+        return {"labels": self.classes.names, "background": [self.classes.names[each] for each in self.background]}
+
+    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+        """Each row takes the label at its centre. A label that training never saw gets a negative number."""
+        times, segments = loaded.arrays["times"], plain.truth
+        centres = times.mean(axis=1)
+        if segments and _ends_together(segments, times, loaded):
+            centres = centres.clip(max=segments[-1].end - 1e-9)
+        names, places = np.unique(labels_at(segments, centres), return_inverse=True)
+        numbers = [self.classes.number(name) for name in names]
+        target = np.array([-1 - place if known is None else known for place, known in enumerate(numbers)])[places]
+        return [replace(plain, target=target, times=times)]
+
+    def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
+        assert example.times is not None
+        centres = example.times.mean(axis=1)
+        edges = np.concatenate([example.times[0, :1], (centres[1:] + centres[:-1]) / 2, example.times[-1, 1:]]).round(6)
+        return [
+            [edges[first], edges[stop], self.classes.names[int(label)]] for first, stop, label in runs_of(prediction)
+        ]
+
+    def warn(self, examples: Sequence[Example]) -> None:
+        if unseen := [
+            each.label for example in examples for each in example.truth if self.classes.number(each.label) is None
+        ]:
+            log.warning(
+                f"Training has no segment labelled {listed(unseen)}. Those in val or test will count as missed."
+            )
+
+    def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
+        tallies = self._tallies(examples, predictions)
+        return float(100 - np.mean([FIGURES[name](tallies) for name in ("accuracy", "edit", "f1_50")]))
+
+    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
+        tallies, metrics = self._tallies(examples, predictions), dict[str, Any](videos=len(examples))
+        for name, figure in FIGURES.items():
+            metrics |= with_interval(name, figure, tallies)
+        return metrics
+
+    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
+        f1: Callable[[np.ndarray], np.ndarray] = FIGURES["f1_50"]
+        return with_interval(
+            "f1_50_gain", lambda a, b: f1(a) - f1(b), self._tallies(test, head), self._tallies(test, baseline)
+        )
+
+    def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
+        return [results_table(head, metrics, {name: (title, 1) for name, title in TITLES.items()})]
+
+    def verdict(self, head: str, metrics: Metrics) -> list[str]:
+        background = listed(self.described()["background"])
+        return [*super().verdict(head, metrics), f"Edit and F1 leave out {background}; --background names others."]
+
+    def _tallies(self, examples: Sequence[Example], predictions: Predictions) -> np.ndarray:
+        pairs = zip(examples, predictions, strict=True)
+        return np.stack([tally(np.asarray(each.target), guess.astype(int), self.background) for each, guess in pairs])
+
+
+def _ends_together(segments: list[Segment], times: np.ndarray, loaded: Loaded) -> bool:
+    """Whether labels and rows end within a row of each other. A larger difference is an error, or a background tail."""
+    step = float(np.median(np.diff(times[:, 0]))) if len(times) > 1 else float(np.ptp(times))
+    imported, excess = loaded.features.imported, segments[-1].end - times[-1, 1]
+    # An import's clock is only the user's word, and labels without any gap were surely meant to reach its end.
+    gapless = sum(each.end - each.start for each in segments) > segments[-1].end - times[0, 0] - step / 2
+    late = excess > (step if imported else max(step, LATE_END_ALLOWED)) + ROUNDING_SECONDS
+    if late or (imported and gapless and -excess > step + ROUNDING_SECONDS):
+        remedy = "Check the --fps of `pipe import`" if imported else "Check that the times are seconds of this video"
+        raise InputError(
+            f"row {loaded.row.number} ({loaded.row.id}): the lengths of features and labels differ by more than a row. "
+            f"{loaded.features.name} has {len(times):,} rows and ends at {times[-1, 1]:g} s, but {loaded.row.segments} "
+            f"ends at {segments[-1].end:g} s. {remedy}{'' if late else ', or end with a background segment'}."
+        )
+    return abs(excess) <= step + ROUNDING_SECONDS and gapless

@@ -1,0 +1,155 @@
+"""Features made elsewhere, into the cache."""
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import xxhash
+
+from cache.entry import Arrays
+from cache.imports import import_recipe
+from cache.recipe import Source
+from cache.store import FeatureSet, check_name
+from cache.view import CacheView
+from data_manifests import InputError, Row
+from data_manifests.errors import bullet_list
+from data_manifests.segments import read_segments
+from pipeline.importing import layouts
+from pipeline.importing.files import loaders_of
+from pipeline.sampling import Part
+from pipeline.video.base import VideoError
+
+
+@dataclass
+class Imported:
+    features: FeatureSet
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of each imported id's main array
+    failures: dict[str, str] = field(default_factory=dict)
+    kept: int = 0  # rows that the file lacks, but an earlier import has
+    unused: int = 0  # keys that no row has
+
+
+def import_features(
+    view: CacheView,
+    name: str,
+    path: Path,
+    *,
+    channels_first: bool = False,
+    fps: float | None = None,
+    spread: bool = False,
+    boxes: str | None = None,
+) -> Imported:
+    """Store each row's array. Without `fps` or `spread` the rows have no clock, and their `times` are zero."""
+    check_name(name)
+    if fps is not None and (spread or not 0 < fps < math.inf):
+        raise InputError("Give either --fps with a rate above zero, or --spread.")
+    found_boxes = view.find(boxes) if boxes else None
+    if boxes and not (found_boxes and (fps or spread)):
+        raise InputError(
+            view.not_found(boxes) if not found_boxes else "--boxes joins by time. Add --fps R or --spread."
+        )
+    options = ["--channels-first"] * channels_first + ["--spread"] * spread
+    options += ["--fps", f"{fps:.10g}"] if fps else []
+    options += ["--boxes", boxes] if boxes else []
+    features = FeatureSet(
+        name, import_recipe(name), shlex.join(["pipe", "import", name, str(path.absolute()), *options])
+    )
+
+    loaders = loaders_of(path)
+    keys = _keys_of(view.manifest.rows, loaders.keys(), path)
+    outcome, sources = Imported(features, unused=len(loaders.keys() - set(keys.values()))), {}
+    first: tuple[str, Arrays] | None = None
+    for row in (row for row in view.manifest.rows if row.id in keys):
+        try:
+            value = loaders[keys[row.id]]()
+            if isinstance(value, Mapping):
+                arrays = layouts.detections(value, fps or row.fps)
+            else:
+                arrays = layouts.main_array(value, channels_first, of_actors=bool(boxes))
+                arrays["times"] = _times(view, row, len(next(iter(arrays.values()))), fps, spread)
+            if found_boxes:
+                arrays = layouts.with_boxes(arrays, _boxes_of(view, found_boxes, row))
+        except (InputError, VideoError) as error:
+            outcome.failures[row.id] = str(error)
+            continue
+        first = first or (row.id, arrays)
+        _require_one_width(first, (row.id, arrays), channels_first)
+        sources[row.id], outcome.shapes[row.id] = _store(view, features, arrays), next(iter(arrays.values())).shape
+    if not sources:
+        lines = [f"{id}: {reason}" for id, reason in outcome.failures.items()]
+        raise InputError(f"Nothing in {path} could be imported:\n{bullet_list(lines, limit=5)}")
+
+    view.cache.register(features)
+    view.record_import(features, sources, dropped=outcome.failures.keys())
+    lacking = {row.id for row in view.missing(features, view.manifest.rows)}
+    outcome.kept = len(view.manifest.rows) - len(lacking) - len(sources)
+    outcome.failures |= dict.fromkeys(lacking - keys.keys(), f"{path} has nothing under this id")
+    return outcome
+
+
+def _keys_of(rows: list[Row], keys: Collection[str], path: Path) -> dict[str, str]:
+    """Each row's key: its id, its id with underscores for slashes, or the id's last part if no other row shares it."""
+    last_parts = Counter(PurePosixPath(row.id).name for row in rows)
+    ids, found = {row.id for row in rows}, {}
+    for row in rows:
+        last = PurePosixPath(row.id).name
+        others = [row.id.replace("/", "_"), *[last] * (last_parts[last] == 1)]
+        if key := next((key for key in [row.id, *(key for key in others if key not in ids)] if key in keys), None):
+            found[row.id] = key
+    if not found:
+        theirs, ours = (", ".join(map(repr, list(names)[:3])) or "none" for names in (keys, [row.id for row in rows]))
+        raise InputError(f"No key in {path} is an id of the manifest. Its first keys: {theirs}. The first ids: {ours}.")
+    return found
+
+
+def _times(view: CacheView, row: Row, rows: int, fps: float | None, spread: bool) -> np.ndarray:
+    if not fps and not spread:
+        return np.zeros((rows, 2))
+    step = 1 / fps if fps else (_end_of(view, row) - row.start) / rows
+    return row.start + np.add.outer(np.arange(rows), [0, 1]) * step
+
+
+def _end_of(view: CacheView, row: Row) -> float:
+    if row.id in view.sources.stamps:
+        from pipeline.video.opening import open_video  # imports the decoders
+
+        video = open_video(view.manifest.video_path(row), view.sources.stamps[row.id], view.sources.known[row.id])
+        return Part.of(video.edges, row.start, row.end).end
+    segments = read_segments(view.manifest.path.parent / row.segments) if row.segments and not row.end else []
+    if (end := row.end or (segments[-1].end if segments else 0)) <= row.start:
+        raise InputError("--spread needs its length, from the video, an `end` column or its segments")
+    return end
+
+
+def _boxes_of(view: CacheView, boxes: FeatureSet, row: Row) -> Arrays:
+    arrays = view.read(boxes, row.id, ["boxes", "valid", "times"]) if view.holds(boxes, row.id) else {}
+    if "valid" not in arrays:
+        raise InputError(f"{boxes.name} has no boxes for it")
+    return arrays
+
+
+def _require_one_width(first: tuple[str, Arrays], other: tuple[str, Arrays], channels_first: bool) -> None:
+    (kind, a), (other_kind, b) = (next(iter(arrays.items())) for _, arrays in (first, other))
+    if kind != other_kind or (kind != "boxes" and a.shape[1:] != b.shape[1:]):
+        turned = f" {'Leave out' if channels_first else 'Add'} --channels-first?" if len(a) == len(b) else ""
+        raise InputError(
+            f"The rows of {first[0]} and {other[0]} differ in width: read with rows first, their shapes are "
+            f"{a.shape} and {b.shape}. Nothing was imported.{turned}"
+        )
+
+
+def _store(view: CacheView, features: FeatureSet, arrays: Arrays) -> Source:
+    """Written even if it is there, which also mends a damaged entry."""
+    digest = xxhash.xxh3_128()
+    for name, array in arrays.items():
+        if name != "times" or "scores" in arrays:  # even rows' times follow from the source's start and end
+            digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    source = Source(digest.hexdigest(), float(arrays["times"][0, 0]), float(arrays["times"][-1, 1]) or None)
+    writer = view.cache.writer(features.recipe, source)
+    writer.append(arrays)
+    writer.commit()
+    return source

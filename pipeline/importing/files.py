@@ -1,0 +1,104 @@
+"""Arrays made elsewhere, by key: a folder of files, or one .npz, .h5, .pkl or .pt. None of them can run code."""
+
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cache.entry import foreign_dataset, foreign_dataset_names
+from data_manifests import InputError
+from data_manifests.pickles import read_pickle
+
+Loader = Callable[[], Any]  # gives an array, or a dict of detections by frame number
+NUMPY, HDF5, PICKLE, TORCH = (".npy", ".npz"), (".h5", ".hdf5"), (".pkl", ".pickle"), (".pt", ".pth")
+SUFFIXES = NUMPY + HDF5 + PICKLE + TORCH
+
+
+def loaders_of(path: Path) -> dict[str, Loader]:
+    if path.is_dir():
+        loaders: dict[str, Loader] = {}
+        for file in sorted(path.rglob("*")):
+            key = file.relative_to(path).with_suffix("").as_posix()
+            if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
+                if key in loaders:
+                    raise InputError(f"{path} holds two files for {key!r}. Keep one.")
+                loaders[key] = partial(_only_array, file)
+        return loaders
+    if not path.is_file() or path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path} is neither a folder nor a file of these kinds: {', '.join(SUFFIXES)}.")
+    return _members(path)
+
+
+def _only_array(file: Path) -> Any:
+    members = _members(file)
+    if len(members) != 1 and "features" not in members:
+        raise InputError(f"{file} holds {len(members)} arrays, and none is named `features`")
+    return members.get("features", next(iter(members.values())))()
+
+
+def _members(file: Path) -> dict[str, Loader]:
+    suffix = file.suffix.lower()
+    if suffix in PICKLE + TORCH:
+        held = read_pickle(file, _TENSORS) if suffix in PICKLE else _checked(file, partial(_load_torch, file))
+        return _by_id(held) if isinstance(held, Mapping) else {file.stem: lambda: held}
+    if suffix == ".npy":
+        return {file.stem: partial(_checked, file, partial(np.load, file))}
+    if suffix in HDF5:
+        names = _checked(file, partial(foreign_dataset_names, file))
+        return {name: partial(_checked, file, partial(foreign_dataset, file, name)) for name in names}
+    archive = _checked(file, partial(np.load, file))
+    return {name: partial(_checked, file, partial(archive.get, name)) for name in archive}
+
+
+def _checked(file: Path, load: Loader) -> Any:
+    try:
+        return load()
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+        if "pickle" in str(error).lower():
+            raise InputError(f"{file} is damaged, or holds pickled objects, which could run code") from None
+        raise InputError(f"{file} cannot be read: {error}") from None
+
+
+def _by_id(held: Mapping[Any, Any]) -> dict[str, Loader]:
+    """A key (event, number) is the id event_number. LOGO's boxes add the frame's number to that."""
+    values: dict[str, Any] = {}
+    detections: dict[str, dict[Any, Any]] = defaultdict(dict)
+    for key, value in held.items():
+        parts = list(map(str, key if isinstance(key, tuple) else [key]))
+        if isinstance(value, Mapping) and "boxes" in value and len(parts) > 1:
+            detections["_".join(parts[:-1])][parts[-1]] = value
+        else:
+            values["_".join(parts)] = value
+    values |= detections
+    return {id: partial(values.get, id) for id in values}
+
+
+def _load_torch(file: Path | io.BytesIO) -> Any:
+    import torch
+
+    try:
+        return torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # unpickling a foreign file can raise nearly anything
+        raise ValueError("not a pickle of tensors") from error
+
+
+def _load_storage(data: bytes) -> Any:
+    return _load_torch(io.BytesIO(data))
+
+
+def _rebuild_tensor(storage: Any, offset: int, size: tuple, stride: tuple, *unused: Any) -> Any:
+    import torch
+
+    return torch._utils._rebuild_tensor_v2(storage, offset, size, stride, False, {})
+
+
+# A pickled tensor holds a whole torch file, whose own loader would be unrestricted.
+_TENSORS: dict[str, Callable[..., Any]] = {
+    "torch.storage._load_from_bytes": _load_storage,
+    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
+}
