@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, detection, extraction, labels
+from benchmarks import commands, detection, extraction, labels, steps
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BENCHMARKS = {
@@ -19,6 +19,8 @@ BENCHMARKS = {
     "epoch": labels.epoch,
     "training-memory": labels.training_memory,
     "labels": labels.accuracy,
+    "steps": steps.steps,
+    "growth": steps.growth,
     "startup": commands.startup,
     "rerun": commands.rerun,
 }

@@ -50,9 +50,9 @@ class Row:
     end: float | None = None
     category: str | None = None
     fps: float = DEFAULT_FOLDER_FPS  # frame folders only
+    other: dict[str, str] = field(default_factory=dict)
     polygons: str | None = None
     merged: str | None = None  # a coarser class than `label`
-    other: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from tests.support import (
     write_numbered,
 )
 
-FLOW = "pipe extract-flow --model dis --size 48x160"
+FLOW = "pipe extract-flow --size 48x160 --model dis"
 SAMPLE, SOURCE = FeatureSet("sample", Recipe("sample", 1, {})), Source("digest")
 
 

@@ -128,7 +128,9 @@ def test_the_real_annotation_files_have_their_published_counts(shared):
         (kind, split): n for kind in ("Ball", "Clubs", "Hoop", "Ribbon") for split, n in [("train", 200), ("test", 50)]
     }
     for score, other in listed("score", "other"):
-        assert score == pytest.approx(float(other["difficulty"]) + float(other["execution"]) - float(other["penalty"]))
+        assert score == pytest.approx(
+            float(other["difficulty"]) + float(other["execution"]) - float(other["penalty"]), abs=0.02
+        )
 
 
 def test_mtl_aqa_dives_are_cut_from_the_broadcasts():

@@ -72,7 +72,7 @@ class Payload:
 
 class NestedPayload:
     def __reduce__(self):
-        return torch.storage._load_from_bytes, (pickle.dumps(Payload()),)
+        return torch.storage._load_from_bytes, (pickle.dumps(Payload(), protocol=2),)
 
 
 def test_a_file_that_holds_code_is_refused_and_not_run():

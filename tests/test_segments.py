@@ -57,7 +57,9 @@ def test_the_dilated_convolution_and_its_gradients_equal_torchs(rows, dilation):
         torch.randn(rows, 3, requires_grad=True),
         torch.randn(rows, 5),
     )
-    expected = F.conv1d(x.T, conv.weight.permute(2, 1, 0), conv.bias, padding=dilation, dilation=dilation).T
+    expected = F.conv1d(
+        x.T, conv.weight.view(3, 3, 5).permute(2, 0, 1), conv.bias, padding=dilation, dilation=dilation
+    ).T
     torch.testing.assert_close(conv(x), expected)
     inputs = [x, conv.weight, conv.bias]
     torch.testing.assert_close(*(torch.autograd.grad(each, inputs, upstream) for each in (conv(x), expected)))
@@ -70,7 +72,7 @@ def test_dropout_keeps_half_at_every_place_and_doubles_it():
     assert (kept.mean(0) - 1).abs().max() < 0.06
 
 
-@pytest.mark.parametrize(("rows", "window"), itertools.product([3, 37, 64, 150], [2, 8, 16, 64]))
+@pytest.mark.parametrize(("rows", "window"), list(itertools.product([3, 37, 64, 150], [2, 8, 16, 64])))
 def test_block_attention_equals_full_attention_under_its_mask(rows, window):
     q, k, v = torch.randn(3, rows, 4)
     firsts, places = torch.arange(rows)[:, None] // window * window, torch.arange(rows)

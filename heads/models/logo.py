@@ -11,6 +11,7 @@ PLAIN = SIZES | {"batch_size": 1, "optimiser": "adam", "dropout": 0.0, "standard
 SCORE = PLAIN | {"epochs": 200, "precision": "fast", "linear_start": False, "scale_scores": False}
 
 SELECTION = "the epoch is chosen on val, or is the last; the paper reports its best test epoch"
+BFLOAT16 = "training uses bfloat16 where the hardware gains from it (--set precision=exact)"
 GUIDES = {
     "group": [
         "the actors' embedding is trained here; the authors' was never released",
@@ -27,7 +28,7 @@ def is_swin(features: Mapping[str, FeatureSet]) -> bool:
 
 
 def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[str]:
-    departures = [SELECTION, "training uses bfloat16 where the hardware gains from it (--set precision=exact)"]
+    departures = [SELECTION, BFLOAT16]
     if not features["backbone"].imported:
         departures.append("how the paper's clip features were made is not published, so these are not the same")
         departures += ["the paper's Swin features are 1536 wide, from a model that was never released"] * is_swin(

@@ -90,7 +90,7 @@ class Tsa(ExemplarHead):
                 f"{bare} of {len(train)} training videos have no segments, so tsa is taught to cut them into thirds."
             )
         self.register_buffer(
-            "true_cuts", torch.tensor([true_cuts(each.extra_target) for each in train]), persistent=False
+            "true_cuts", torch.tensor([true_cuts(each.extra_target or []) for each in train]), persistent=False
         )
 
     def encode(self, batch: Batch) -> Tensor:

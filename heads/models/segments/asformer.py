@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cache.store import FeatureSet
 from heads.models.segments.base import PLAIN, Segmenter, SegmenterSettings
 from heads.models.segments.layers import CHANNELS, STAGE_LAYERS, DilatedConv, add_half_dropped, stage_loss
 
@@ -25,6 +26,10 @@ class AsFormer(Segmenter):
         super().__init__(settings, widths)
         decoders = [AttentionStage(self.classes, self.classes, math.exp(-3 * number)) for number in range(DECODERS)]
         self.stages = nn.ModuleList([AttentionStage(self.width, self.classes, 1.0), *decoders])
+
+    @classmethod
+    def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
+        return {"precision": "exact"}  # on a CPU its small attention windows are slower in bfloat16
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         return stage_loss(torch.stack([logits for logits, _ in self._outputs(rows)]), target, self.settings.smoothing)

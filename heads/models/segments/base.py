@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,23 +15,25 @@ from data_manifests.options import option
 from heads.data.examples import Batch, Example, join_by_time
 from heads.data.roles import Needs
 from heads.models import logo
-from heads.models.base import Head, Preset, Standardise
+from heads.models.base import Head, Preset, Schedule, Standardise
 from heads.models.clips import ClipEncoder, ClipSettings
 from heads.models.goat import CLIPS
 from heads.tasks.segments import SegmentSettings, SegmentsTask
 
 ROWS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
-PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "noise": 0.0, "splice": 0.0}
+PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "splice": 0.0}
 
 
 @dataclass(frozen=True)
 class SegmenterSettings(ClipSettings, SegmentSettings):
-    epochs: int = option(60, "Passes over the training videos.", least=0, most=1_000_000)
+    epochs: int = option(25, "Passes over the training videos.", least=0, most=1_000_000)
     lr: float = option(1e-3, "The highest learning rate.", least=0)
+    schedule: Schedule = option("cosine", "How the learning rate changes.")
+    dropout: float = option(0.7, "Share of the input features dropped in training.", least=0, most=0.99)
+    precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
     batch_size: int = option(1, "Videos in a step.", least=1)
     stride: int | None = option(None, "Rows averaged into one. [default: by the segments' lengths]", least=1)
-    noise: float = option(0.0, "Spread of the slow noise that is added to the features in training.", least=0)
-    splice: float = option(0.0, "How much of other moments' features is blended in, in training.", least=0, most=1)
+    splice: float = option(0.7, "How much of other moments' features is blended in, in training.", least=0, most=1)
     smoothing: float = option(0.15, "Weight of the loss on changes from row to row.", least=0)
 
 
@@ -58,6 +61,7 @@ class Segmenter(Head):
     @classmethod
     def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:
         departures = [logo.SELECTION, "the paper gives neither its rate of rows nor which labels count as background"]
+        departures += [logo.BFLOAT16] * (cls.defaults_for(features).get("precision") != "exact")
         if settings.guide != "none":
             departures.append("how GOAT joins a segmenter is our design; the paper gives no method")
         return Preset({}, departures + logo.GUIDES.get(settings.guide, []))
@@ -116,9 +120,6 @@ class Segmenter(Head):
             share = _stretched(torch.rand(knots, 1, device=rows.device).square(), len(rows)) * self.settings.splice
             others = torch.randint(len(rows), (knots,), device=rows.device).repeat_interleave(ROWS_PER_SEGMENT // 2)
             rows = rows.lerp(rows[others[: len(rows)]], share)
-        if self.settings.noise:
-            picks = torch.randint(len(rows), (2, knots), device=rows.device)
-            rows = rows + self.settings.noise * _stretched(rows[picks[0]] - rows[picks[1]], len(rows)) / 2**0.5
         return rows * self.dropout(torch.ones_like(rows[:1]))
 
     def _at_every_row(self, values: Tensor, batch: Batch) -> Tensor:

@@ -17,7 +17,7 @@ class DilatedConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, dilation: int) -> None:
         super().__init__()
         self.dilation, bound = dilation, (3 * inputs) ** -0.5
-        self.weight = nn.Parameter(torch.empty(3, inputs, outputs).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(inputs, 3 * outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -25,26 +25,27 @@ class DilatedConv(nn.Module):
 
 
 class _ThreeTaps(torch.autograd.Function):
-    """Each outer tap is added in place to a shifted view, so that nothing is padded or copied."""
+    """One product gives all three taps, which are then added with a shift.
+
+    The products' shapes do not depend on the dilation, so oneDNN builds few kernels for each length of video.
+    """
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, step: int) -> Tensor:
         context.save_for_backward(x, weight)
         context.step = step
-        return _add_outer_taps(torch.addmm(bias, x, weight[1]), x, weight[0], weight[2], step)
+        earlier, own, later = (x @ weight).chunk(3, dim=1)
+        total = own + bias
+        total[step:].add_(earlier[:-step])
+        total[:-step].add_(later[step:])
+        return total
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        (x, weight), step = context.saved_tensors, context.step
-        of_x = _add_outer_taps(gradient @ weight[1].T, gradient, weight[2].T, weight[0].T, step)
-        taps = [x[:-step].T @ gradient[step:], x.T @ gradient, x[step:].T @ gradient[:-step]]
-        return of_x, torch.stack(taps), gradient.sum(0), None
-
-
-def _add_outer_taps(total: Tensor, x: Tensor, earlier: Tensor, later: Tensor, step: int) -> Tensor:
-    total[step:].addmm_(x[:-step], earlier)
-    total[:-step].addmm_(x[step:], later)
-    return total
+        (x, weight), step, rows = context.saved_tensors, context.step, len(gradient)
+        padded = F.pad(gradient, (0, 0, step, step))
+        of_taps = torch.cat([padded[2 * step :], gradient, padded[:rows]], dim=1)
+        return of_taps @ weight.T, x.T @ of_taps, gradient.sum(0), None
 
 
 def add_half_dropped(x: Tensor, branch: Tensor, training: bool) -> Tensor:
