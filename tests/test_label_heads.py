@@ -162,7 +162,7 @@ def test_gradients_stop_where_the_paper_says(group_path):
     ("blocks", "chosen"), [("all", range(6)), ("first-half", range(3)), ("second-half", range(3, 6))]
 )
 def test_the_total_weighs_each_clips_flow_loss_by_its_doubt(blocks, chosen):
-    head, batch = small_flaming(blocks=6, guided_blocks=blocks, guided_tokens=4)
+    head, batch = small_flaming(blocks=6, guided_blocks=blocks, guided_tokens=4, flow_weight=1, flow_by_doubt=True)
     losses, attention = head.eval().losses(batch), head.encode(batch)[1]
     rows = flow_loss(attention[chosen][:, :, :, :4].mean(3), F.avg_pool2d(batch["flow"], 4), "contrastive", 0.5)
     assert losses["flow"] == pytest.approx(float(((1 - head.predict(batch).amax(1)) * rows.mean(1)).mean()), rel=1e-5)

@@ -32,6 +32,8 @@ class FlamingSettings(DfwsgarSettings):
     stop_gradient: bool = option(True, "Keep the clip's loss from reaching the tokens through the group path.")
     frame_loss: bool = option(True, "Classify each frame too.")
     flow_loss: Literal["contrastive", "l1", "off"] = option("contrastive", "Draws attention to where there is motion.")
+    flow_weight: float = option(5.0, "Weight of that loss.", least=0)
+    flow_by_doubt: bool = option(False, "Also weigh each clip's by one minus its top probability.")
     token_loss: Literal["contrastive", "l1", "off"] = option("contrastive", "Keeps a token alike from frame to frame.")
     guided_tokens: int = option(6, "How many of the tokens flow guides.", least=1)
     guided_blocks: Literal["all", "first-half", "second-half"] = option("all", "In which blocks it does.")
@@ -87,8 +89,11 @@ class Flaming(Dfwsgar):
             if settings.flow_loss != "off":
                 flow = F.adaptive_avg_pool2d(batch["flow"].float(), (attention.shape[-2], attention.shape[-1]))
                 by_frame = flow_loss(self.guided(attention), flow, settings.flow_loss, settings.temperature)
-                doubt = 1 - logits.detach().softmax(-1).amax(-1)
-                losses["flow"] = (by_frame * doubt[:, None]).mean()
+                # A few clips are soon all classified with confidence, and the paper's weight then ends the guidance.
+                doubt = 1 - logits.detach().softmax(-1).amax(-1, keepdim=True)
+                losses["flow"] = (
+                    settings.flow_weight * (by_frame * doubt if settings.flow_by_doubt else by_frame).mean()
+                )
         return losses
 
     def guided(self, attention: Tensor) -> Tensor:

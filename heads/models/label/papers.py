@@ -29,7 +29,8 @@ VOLLEYBALL = RECIPE | {
     "weight_decay": 1e-3,
     "train_on": "train+val",
 }
-FLAMING = {"nba": NBA | {"width": 128}, "volleyball": VOLLEYBALL | {"width": 128, "sampling": "random"}}
+GUIDANCE = {"width": 128, "flow_weight": 1.0, "flow_by_doubt": True}
+FLAMING = {"nba": NBA | GUIDANCE, "volleyball": VOLLEYBALL | GUIDANCE | {"sampling": "random"}}
 DFWSGAR = {
     "nba": NBA | {"width": 256},
     "volleyball": VOLLEYBALL | {"width": 256, "blocks": 2, "heads": 2, "batch_size": 8},
