@@ -46,17 +46,17 @@ def plan_stages(extractors: Mapping[str, Extractor], view: CacheView) -> list[St
     stages: dict[str, Stage] = {}
     for name, extractor in sorted(extractors.items(), key=lambda item: item[1].upstream() is not None):
         check_name(name)
-        read = None
+        read, upstream = None, None
         if wanted := extractor.upstream():
             handle = getattr(extractor, wanted.option)
-            read = stages[handle].features if handle in stages else _find_upstream(handle, wanted, view)
-            if not read.imported and not _serves(restore_stage(read).extractor, wanted):
+            source = stages.get(handle) or _find_upstream(handle, wanted, view)
+            read, upstream = (source.features, source) if isinstance(source, Stage) else (source, None)
+            if upstream and not _serves(upstream.extractor, wanted):
                 raise InputError(
                     f"{name} cannot read {read.handle}: it needs {wanted.default.kind} "
                     f"made as by `{wanted.default.command(wanted.default.kind)}`, not by `{read.command}`."
                 )
             extractor = dataclasses.replace(extractor, **{wanted.option: read.handle})  # type: ignore[arg-type]
-        upstream = (stages.get(handle) or restore_stage(read)) if read and not read.imported else None
         stages[name] = Stage(_new_features(name, extractor, read, view), extractor, upstream)
     return [stages[name] for name in extractors]
 
@@ -69,7 +69,8 @@ def restore_stage(features: FeatureSet) -> Stage:
     return Stage(features, extractor, restore_stage(read) if read and not read.imported else None)
 
 
-def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> FeatureSet:
+def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage | FeatureSet:
+    """The stage that makes what is wanted, or else an import."""
     found = view.cache.candidates(handle, view.keys_of)
     if handle == wanted.default.kind:
         # What an earlier command made on the side, for its own options, is not the user's choice for this one.
@@ -80,11 +81,12 @@ def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> FeatureSet
             if each.imported or (each in chosen and _serves(restore_stage(each).extractor, wanted))
         ]
         if not found:
-            return _new_features(handle, wanted.default, None, view, requested=False)
+            return Stage(_new_features(handle, wanted.default, None, view, requested=False), wanted.default)
     if not found:
         command = view.command(wanted.default.command(handle.partition("@")[0]))
         raise InputError(f"{view.not_found(handle)} Make them with:\n  {command}")
-    return view.cache.only(found, view.keys_of)
+    features = view.cache.only(found, view.keys_of)
+    return features if features.imported else restore_stage(features)
 
 
 def _serves(maker: Extractor, wanted: Upstream) -> bool:

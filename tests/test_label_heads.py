@@ -17,8 +17,9 @@ from heads.data.examples import Example
 from heads.data.partition import UsedRow
 from heads.data.streams import FrameDraw
 from heads.models.label.flaming import Flaming, FlamingSettings, flow_loss, token_loss
-from heads.models.label.tokens import attend_with_few_queries, position_encoding
+from heads.models.label.tokens import attend_with_few_queries
 from heads.models.label.trunk import MotionBlock, Trunk
+from heads.models.positions import position_encoding
 from heads.schedules import learning_rate
 from heads.tasks.label import LabelTask
 from pipeline.extractors import Maps

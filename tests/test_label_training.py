@@ -56,7 +56,7 @@ def cached(in_empty_folder):
 
 @pytest.mark.parametrize("head", ["pool", "dfwsgar", "flaming"])
 def test_each_head_learns_and_its_run_folder_adds_up(head, device):
-    options = "" if head == "pool" else f"{SMALL} --epochs 10 --lr 0.003 --set linear_start=false"
+    options = "" if head == "pool" else f"{SMALL} --epochs 16 --lr 0.003 --set linear_start=false --set centring=0"
     output = succeed(f"heads train {head} --backbone grid --device {device} {options}").stdout
     run = f"runs/{head}-grid-1"
     metrics, rows = saved(run, "metrics"), [row for row in predictions(run) if row["split"] == "test"]

@@ -244,7 +244,7 @@ def test_features_that_saw_test_videos_are_refused_and_unknown_ones_flagged():
     seen = view_of().sources.known
     for name, id in [("fair", "0"), ("leaky", "49")]:
         store(name, clips, Recipe(name, 1, {}, origin="trained", trained_on=(seen[id],)))
-    store("imported", clips, Recipe("import", 1, {}, origin="unknown"))
+    store("imported", clips, Recipe("foreign", 1, {}, origin="unknown"))
     succeed("heads train ridge --backbone fair")
     refuse("heads train ridge --backbone leaky", "trained on held-out videos", "row 51")
     assert "unknown origin" in succeed("heads train ridge --backbone imported").stderr

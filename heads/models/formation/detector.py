@@ -16,7 +16,7 @@ from heads.data.examples import Batch, Example
 from heads.data.roles import Needs
 from heads.models.base import Head, Preset, Schedule, Standardise, Training
 from heads.models.formation.per_patch import PerPatch, sampled_patches
-from heads.models.label.tokens import position_encoding
+from heads.models.positions import position_encoding
 from heads.tasks.polygons import PolygonsTask
 from pipeline.extractors.patches import GRID
 

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from heads.models.positions import position_encoding
+
 
 class ActorEncoder(nn.Module):
     def __init__(self, width: int, tokens: int, blocks: int, heads: int, feedforward: int, dropout: float) -> None:
@@ -66,19 +68,6 @@ def attend_with_few_queries(
     projected = torch.einsum("fkhc,hdc->fkhd", gathered, to_value.unflatten(0, (heads, head_width)))
     biased = projected + kept.sum(-1).unflatten(1, (-1, heads, 1)) * value_bias.view(heads, head_width)
     return layer.out_proj(biased.flatten(2)), weights.unflatten(1, (-1, heads)).mean(2)
-
-
-def position_encoding(height: int, width: int, channels: int) -> Tensor:
-    """DETR's sines of each cell's row and then its column: (height * width, channels)."""
-    index = torch.arange(channels // 2)
-
-    def along(cells: int) -> Tensor:
-        angles = (
-            torch.arange(1, cells + 1)[:, None] * (2 * math.pi / (cells + 1e-6)) / 1e4 ** (index // 2 * 2 / len(index))
-        )
-        return torch.where(index % 2 == 0, angles.sin(), angles.cos())
-
-    return torch.cat([along(height).repeat_interleave(width, dim=0), along(width).repeat(height, 1)], dim=1)
 
 
 class RelationBlock(nn.Module):

@@ -21,6 +21,7 @@ from heads.models.goat import CLIPS
 from heads.tasks.segments import SegmentSettings, SegmentsTask
 
 ROWS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
+KEPT_CHANNELS = 32  # at least, under dropout: narrow features have no channels to spare
 PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "splice": 0.0}
 
 
@@ -48,7 +49,7 @@ class Segmenter(Head):
         super().__init__(settings, widths)
         self.settings, self.width, self.classes = settings, widths["rows"], widths["classes"]
         self.standardise = Standardise(self.width)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = nn.Dropout(min(settings.dropout, max(0, 1 - KEPT_CHANNELS / self.width)))
         self.register_buffer("stride", torch.tensor(settings.stride or 1))
         self.encoder = ClipEncoder(settings, widths) if settings.guide != "none" else None
         if self.encoder:
