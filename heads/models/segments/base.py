@@ -53,7 +53,8 @@ class Segmenter(Head):
         self.register_buffer("stride", torch.tensor(settings.stride or 1))
         self.encoder = ClipEncoder(settings, widths) if settings.guide != "none" else None
         if self.encoder:
-            self.restore = nn.Identity() if settings.width == self.width else nn.Linear(settings.width, self.width)
+            self.restore = nn.Linear(settings.width, self.width, bias=False)
+            nn.init.zeros_(self.restore.weight)  # so that training starts from the segmenter without GOAT
 
     @classmethod
     def needs(cls, settings: SegmenterSettings) -> Needs:
