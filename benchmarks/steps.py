@@ -79,7 +79,7 @@ def growth(shared: Path, folder: Path) -> Iterator[str]:
     )
     for head in ("mstcn", "asformer", "asrf", "sstda"):
         figures = []
-        for rows in (1000, 50_000, 100_000):
+        for rows in (25_000, 100_000):
             train, test = (each.inputs["rows"] for each in labelled_rows(2, rows, 128))
             np.savez(folder / "rows.npz", train=train, test=test)
             segments = [(first, first + 100, f"action{first // 100 % CLASSES}") for first in range(0, rows, 100)]

@@ -27,21 +27,23 @@ class RelationGraph(nn.Module):
 
         `actors` (people, width) holds the valid slots only; `centres` is (frames, slots, 2).
         """
-
-        def by_slot(rows: Tensor) -> Tensor:  # (frames, slots, ...), with zeros in the empty slots
-            return rows.new_zeros(*valid.shape, *rows.shape[1:]).index_put_((valid,), rows)
-
-        def by_graph(layer: nn.Linear) -> Tensor:  # (frames, graphs, slots, width)
-            return by_slot(layer(actors)).unflatten(-1, (self.graphs, -1)).transpose(1, 2)
-
+        x = actors.new_zeros(*valid.shape, actors.shape[1]).index_put_((valid,), actors)
         near = (centres[:, :, None] - centres[:, None]).norm(dim=-1) <= self.reach
         edges = (near & valid[:, None]) | torch.eye(valid.shape[1], dtype=torch.bool, device=valid.device)
-        theta, phi = by_graph(self.theta), by_graph(self.phi)
-        scores = (theta @ phi.mT / math.sqrt(theta.shape[-1])).masked_fill(~edges[:, None], -math.inf)
-        gathered = (scores.softmax(-1) @ by_graph(self.transform)).transpose(1, 2)[valid]
-        normed = F.layer_norm(gathered, gathered.shape[-1:])
-        related = torch.addcmul(self.norm_bias.to(normed.dtype), normed, self.norm_weight.to(normed.dtype)).relu_()
-        return by_slot(actors + related.sum(1)).sum(1) / valid.sum(1, keepdim=True).clamp(min=1)
+        weights = [self.theta.weight, self.theta.bias, self.phi.weight, self.phi.bias, self.transform.weight]
+        total = x
+        # One graph at a time, since all at once would not fit in a CPU's caches.
+        for parts, gain, shift in zip(
+            zip(*(each.chunk(self.graphs) for each in weights), strict=True),
+            self.norm_weight,
+            self.norm_bias,
+            strict=True,
+        ):
+            theta, phi = F.linear(x, *parts[:2]), F.linear(x, *parts[2:4])
+            scores = (theta @ phi.mT / math.sqrt(theta.shape[-1])).masked_fill(~edges, -math.inf)
+            gathered = scores.softmax(-1) @ F.linear(x, parts[4])
+            total = total + F.layer_norm(gathered, gain.shape, gain.to(gathered), shift.to(gathered)).relu_()
+        return (total * valid[..., None]).sum(1) / valid.sum(1, keepdim=True).clamp(min=1)
 
 
 class TemporalFusion(nn.Module):
