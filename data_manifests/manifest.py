@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -120,6 +120,17 @@ def default_id(video: str) -> str:
     return stem if suffix.lower() in VIDEO_SUFFIXES else video  # a dot in a folder's name is no extension
 
 
+def plain_spelling(value: str) -> str:
+    """The same for values that differ only in case or spacing."""
+    return " ".join(value.casefold().split())
+
+
+def commonest_spellings(uses: Iterable[str]) -> dict[str, str]:
+    """For each value, the commonest way in which it is spelled."""
+    commonest: dict[str, str] = {}
+    return {value: commonest.setdefault(plain_spelling(value), value) for value, _ in Counter(uses).most_common()}
+
+
 def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[str]) -> Row:
     def text(column: str) -> str | None:
         return cells.get(column) or None
@@ -175,12 +186,7 @@ def _with_default_ids(rows: list[Row]) -> list[Row]:
 
 
 def _with_one_spelling(rows: list[Row], column: str) -> list[Row]:
-    """Values that differ only in case or spacing are one value, spelled in its commonest way."""
-    spellings = Counter(value for row in rows if (value := getattr(row, column)))
-    commonest: dict[str, str] = {}
-    chosen = {
-        value: commonest.setdefault(" ".join(value.casefold().split()), value) for value, _ in spellings.most_common()
-    }
-    if len(commonest) == len(chosen):
+    chosen = commonest_spellings(value for row in rows if (value := getattr(row, column)))
+    if all(value == spelling for value, spelling in chosen.items()):
         return rows
     return [replace(row, **{column: chosen.get(getattr(row, column))}) for row in rows]  # type: ignore[arg-type]

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from data_manifests.errors import InputError
 
 Allowed = Mapping[str, Callable[..., Any]]  # by module.name
@@ -40,8 +42,6 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _plain_data() -> Allowed:
-    import numpy as np
-
     return {
         **{f"builtins.{kind.__name__}": kind for kind in (dict, list, set, frozenset, tuple, int, float)},
         "collections.OrderedDict": collections.OrderedDict,

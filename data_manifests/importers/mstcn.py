@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+
 from data_manifests.errors import InputError, refuse_problems
 from data_manifests.importers.base import Listing, Request, annotation_lines
 from data_manifests.manifest import DEFAULT_FOLDER_FPS
@@ -44,6 +46,4 @@ def _fold(root: Path, asked: int | None) -> int:
 
 
 def _feature_rows(path: Path) -> int | None:
-    import numpy as np
-
     return np.load(path, mmap_mode="r").shape[-1] if path.is_file() else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from data_manifests import InputError
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, Upstream, half
+from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, Upstream, half
 from pipeline.extractors.boxes import SLOTS, Boxes, KeyFrameExtractor
 from pipeline.video.base import Size, View
 from pipeline.weights import HubWeights, own_file
@@ -14,12 +14,23 @@ from pipeline.weights import HubWeights, own_file
 if TYPE_CHECKING:
     import torch
 
+    from pipeline.networks.actor_encoder import ActorEncoder
+
 INCEPTION = HubWeights(
     "timm/inception_v3.tv_in1k",
     "393d84cc85c467d8fbc0dc81a65c04e87a32572c",
     "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
 )
 SIDE = 224
+
+
+def load_inception(extractor: Extractor, device: "torch.device") -> "ActorEncoder":
+    from pipeline.devices import pick_dtype
+    from pipeline.networks.actor_encoder import ActorEncoder
+    from pipeline.networks.checkpoints import Checkpoint
+
+    checkpoint = Checkpoint.read(extractor.weight_files()[0], "Inception-v3")
+    return ActorEncoder(checkpoint, device, pick_dtype(device, extractor.precision))
 
 
 @dataclass(frozen=True)
@@ -65,12 +76,7 @@ class Actors(KeyFrameExtractor):
         return [own_file(self.weights) if self.weights else INCEPTION.fetch()]
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.devices import pick_dtype
-        from pipeline.networks.actor_encoder import ActorEncoder
-        from pipeline.networks.checkpoints import Checkpoint
-
-        checkpoint = Checkpoint.read(self.weight_files()[0], "Inception-v3")
-        encoder = ActorEncoder(checkpoint, device, pick_dtype(device, self.precision))
+        encoder = load_inception(self, device)
 
         def compute(batch: Batch) -> Arrays:
             boxes, valid = self._choose(batch.upstream["boxes"], batch.upstream["valid"])

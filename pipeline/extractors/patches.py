@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_manifests.options import option
-from pipeline.extractors.actors import INCEPTION
+from pipeline.extractors.actors import INCEPTION, load_inception
 from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, half
 from pipeline.sampling import Sampling, SteppedFrames
 from pipeline.video.base import Size, View
@@ -44,12 +44,7 @@ class Patches(Extractor):
         return [own_file(self.weights) if self.weights else INCEPTION.fetch()]
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.devices import pick_dtype
-        from pipeline.networks.actor_encoder import ActorEncoder
-        from pipeline.networks.checkpoints import Checkpoint
-
-        checkpoint = Checkpoint.read(self.weight_files()[0], "Inception-v3")
-        encoder = ActorEncoder(checkpoint, device, pick_dtype(device, self.precision))
+        encoder = load_inception(self, device)
 
         def compute(batch: Batch) -> Arrays:
             return {"patches": half(encoder.patches(batch.frames[:, 0])), "frame": batch.frame_numbers[:, 0]}

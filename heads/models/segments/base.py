@@ -117,8 +117,8 @@ class Segmenter(Head):
 
     def _disturbed(self, rows: Tensor) -> Tensor:
         """Features often fit their training labels far better than new videos. Give them errors to learn from."""
-        knots = len(rows) // (ROWS_PER_SEGMENT // 2) + 2
         if self.settings.splice:
+            knots = len(rows) // (ROWS_PER_SEGMENT // 2) + 2
             share = _stretched(torch.rand(knots, 1, device=rows.device).square(), len(rows)) * self.settings.splice
             others = torch.randint(len(rows), (knots,), device=rows.device).repeat_interleave(ROWS_PER_SEGMENT // 2)
             rows = rows.lerp(rows[others[: len(rows)]], share)
