@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, detection, extraction, labels, steps
+from benchmarks import commands, coverage, detection, extraction, labels, steps
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BENCHMARKS = {
@@ -21,6 +21,8 @@ BENCHMARKS = {
     "labels": labels.accuracy,
     "steps": steps.steps,
     "growth": steps.growth,
+    "coverage": coverage.coverage,
+    "prediction": commands.prediction,
     "startup": commands.startup,
     "rerun": commands.rerun,
 }

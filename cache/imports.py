@@ -10,6 +10,7 @@ from typing import Any
 from cache.files import read_json, write_json
 from cache.recipe import IMPORT, Recipe, Source, key_of
 from cache.sources import Sources
+from cache.store import FeatureSet
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 
@@ -29,17 +30,22 @@ class ImportRecords:
     sources: Sources
     chosen: str | None = None
 
-    def save(self, recipe: Recipe, imported: Mapping[str, Source], dropped: Collection[str]) -> None:
-        path = self._own_path(recipe)
+    def save(self, features: FeatureSet, imported: Mapping[str, Source], dropped: Collection[str]) -> None:
+        path = self._own_path(features.recipe)
         rows = {id: each for id, each in (_read(path)["rows"] if path.exists() else {}).items() if id not in dropped}
         for row in self.sources.manifest.rows:
             if row.id in imported:
                 rows[row.id] = {"source": asdict(imported[row.id]), **self._facts(row)}
         made = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        write_json(path, {"manifest": str(self._manifest), "made": made, "rows": rows}, indent=None)
+        record = {"manifest": str(self._manifest), "made": made, "features": features.to_json(), "rows": rows}
+        write_json(path, record, indent=None)
 
-    def load(self, recipe: Recipe) -> dict[str, Source]:
-        """By this manifest's own record, or else by those of others that fit its rows and agree."""
+    def load(self, features: FeatureSet) -> tuple[FeatureSet, dict[str, Source]]:
+        """By this manifest's own record, or else by those of others that fit its rows and agree.
+
+        Data sets may import under one name with different options, so the record also says how it was done.
+        """
+        recipe = features.recipe
         paths, own = sorted((self.folder / recipe.key).glob("*.json")), self._own_path(recipe)
         paths = [path for path in paths if path.stem == self.chosen] or ([own] if own in paths else paths)
         records = {path.stem: _read(path) for path in paths}
@@ -58,7 +64,7 @@ class ImportRecords:
                 f"{name!r} was imported for {others[0]}. If that is another data set with the same ids, "
                 "run `pipe import` for this manifest."
             )
-        return merged
+        return next((records[key]["features"] for key in fitting), features), merged
 
     @property
     def _manifest(self) -> Path:
@@ -87,6 +93,7 @@ class ImportRecords:
 def _read(path: Path) -> dict[str, Any]:
     try:
         record = read_json(path)
-        return {name: record[name] for name in ("manifest", "made", "rows")}
+        features = FeatureSet.from_json(record["features"])
+        return {"features": features, **{name: record[name] for name in ("manifest", "made", "rows")}}
     except (ValueError, KeyError, TypeError):
         raise InputError(f"The record {path} is damaged. Delete it, and run `pipe import` again.") from None

@@ -31,8 +31,9 @@ class Sources:
             raise InputError(self.conflict)
 
     def leave_record(self, cache: Cache) -> None:
-        seen = {id: _content(self.known[id]) for id in self.stamps}
-        save_record(cache.records_folder, self.manifest.path, self.manifest.rows, seen)
+        if self.manifest.is_file:
+            seen = {id: _content(self.known[id]) for id in self.stamps}
+            save_record(cache.records_folder, self.manifest.path, self.manifest.rows, seen)
 
 
 def find_sources(manifest: Manifest, cache: Cache, record: str | None = None) -> Sources:
@@ -52,7 +53,8 @@ def find_sources(manifest: Manifest, cache: Cache, record: str | None = None) ->
             log.info(f"Reading new videos once to identify them: {done + 1:,} of {len(manifest.rows):,}")
             noted = time.monotonic()
     cache.digests.save()
-    if sources.absent and not any(path.stem == record for path in cache.imports_folder.glob("*/*.json")):
+    is_for_imports = any(path.stem == record for path in cache.imports_folder.glob("*/*.json"))
+    if sources.absent and manifest.is_file and not is_for_imports:
         _consult_records(sources, cache, record)
     return sources
 
@@ -65,7 +67,7 @@ def _look(manifest: Manifest, row: Row, cache: Cache) -> tuple[Stamp, Content] |
             return f"the folder {path} holds no numbered frames"
         return stamp, Content(cache.digests.of_video(path, stamp), stamp.frames is not None)
     except FileNotFoundError:
-        return f"{path} does not exist (paths are relative to the manifest's folder)"
+        return f"{path} does not exist" + " (paths are relative to the manifest's folder)" * manifest.is_file
     except (OSError, ValueError) as error:
         return f"{path} cannot be read: {getattr(error, 'strerror', None) or error}"
 

@@ -13,7 +13,7 @@ from cache.imports import ImportRecords
 from cache.recipe import Source
 from cache.sources import find_sources
 from cache.store import Cache, DamagedEntry, FeatureSet
-from data_manifests import InputError, Manifest, Row
+from data_manifests import DEFAULT_MANIFEST, InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 
 
@@ -33,28 +33,41 @@ class CacheView:
         self.manifest, self.cache = manifest, cache
         self.sources = find_sources(manifest, cache, record)
         self._imports = ImportRecords(cache.imports_folder, self.sources, record)
-        self._imported: dict[str, dict[str, Source]] = {}  # by recipe key
+        self._imported: dict[str, tuple[FeatureSet, dict[str, Source]]] = {}  # by recipe key
 
     def sources_of(self, features: FeatureSet) -> dict[str, Source]:
         """What each id's entry is kept under: its video's content, or its imported arrays."""
         if not features.imported:
             self.sources.require_agreement()
             return self.sources.known
-        if features.recipe.key not in self._imported:
-            self._imported[features.recipe.key] = self._imports.load(features.recipe)
-        return self._imported[features.recipe.key]
+        return self._import_of(features)[1]
+
+    def _import_of(self, features: FeatureSet) -> tuple[FeatureSet, dict[str, Source]]:
+        if (key := features.recipe.key) not in self._imported:
+            self._imported[key] = self._imports.load(features) if self.manifest.is_file else (features, {})
+        return self._imported[key]
 
     def keys_of(self, features: FeatureSet) -> set[str]:
         return {source.key for source in self.sources_of(features).values()}
 
     def record_import(self, features: FeatureSet, sources: Mapping[str, Source], dropped: Collection[str]) -> None:
-        self._imports.save(features.recipe, sources, dropped)
-        self._imported.pop(features.recipe.key, None)
+        if self.manifest.is_file:
+            self.cache.register(features)
+            self._imports.save(features, sources, dropped)
+            self._imported.pop(features.recipe.key, None)
+        else:
+            self._imported[features.recipe.key] = features, dict(sources)
 
     def find(self, handle: str) -> FeatureSet | None:
         """What `NAME` or `NAME@KEY` means for this manifest. Never a guess among several."""
         candidates = self.cache.candidates(handle, self.keys_of)
-        return self.cache.only(candidates, self.keys_of) if candidates else None
+        found = self.cache.only(candidates, self.keys_of) if candidates else None
+        return self._import_of(found)[0] if found and found.imported else found
+
+    def require(self, handle: str) -> FeatureSet:
+        if features := self.find(handle):
+            return features
+        raise InputError(f"{self.not_found(handle)} See `pipe --help` for the commands that extract features.")
 
     def missing(self, features: FeatureSet, rows: Iterable[Row]) -> list[Row]:
         held, known = self.cache.held(features.recipe), self.sources_of(features)
@@ -75,7 +88,7 @@ class CacheView:
 
     def command(self, command: str) -> str:
         """A command with this view's manifest and cache, ready to paste."""
-        return with_paths(command, self.manifest.path, self.cache.root)
+        return with_paths(command, self.manifest.path if self.manifest.is_file else DEFAULT_MANIFEST, self.cache.root)
 
     def not_found(self, handle: str) -> str:
         others = ", ".join(f"{each.name}@{each.key}" for each in self.coverage() if each.done)
@@ -98,9 +111,7 @@ class CacheView:
 
     def export(self, handle: str, out: Path, array: str | None = None) -> dict[str, str]:
         """Write `<id>.npy` for each row. Returns the reason for each id that could not be written."""
-        features = self.find(handle)
-        if features is None:
-            raise InputError(f"{self.not_found(handle)} See `pipe --help` for the commands that extract features.")
+        features = self.require(handle)
         if out.is_file():
             raise InputError(f"--out {out} is a file. Give it a folder.")
         paths = _export_paths(self.manifest, out)

@@ -1,5 +1,6 @@
 """The manifest: one row for each video, or part of a video, with its targets."""
 
+import difflib
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -60,9 +61,21 @@ class Manifest:
     path: Path
     rows: list[Row]
     separator: str = ","
+    is_file: bool = True  # else its rows were named in a command: the cache keeps and consults no record of them
 
     def video_path(self, row: Row) -> Path:
         return self.path.parent / (row.video or "")
+
+    def name_of(self, row: Row) -> str:
+        return f"row {row.number} ({row.id})" if self.is_file else row.id
+
+    def row(self, id: str) -> Row:
+        """By its id, or else by its video."""
+        named = [row for row in self.rows if row.id == id] or [row for row in self.rows if row.video == id]
+        if len(named) != 1:
+            near = [row.id for row in named] or difflib.get_close_matches(id, [row.id for row in self.rows], cutoff=0)
+            raise InputError(f"{self.path} has no row with the id {id!r}. The nearest: {', '.join(near[:3])}.")
+        return named[0]
 
     def with_target(self, column: str, source: str) -> "Manifest":
         """The manifest with another of its columns in place of `label` or `score`."""

@@ -1,4 +1,8 @@
-"""The split that is made when a manifest has none."""
+"""The split that is made when a manifest has none, and folds for cross-validation.
+
+Both are stratified by category and target, and keep rows together that share a group or a file's content. They depend
+on neither a seed nor the order of the rows.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -9,37 +13,66 @@ from data_manifests.errors import InputError
 from data_manifests.manifest import Row
 
 SHARES = {"train": 0.65, "test": 0.2, "val": 0.15}
+VAL_SHARE_IN_FOLDS = 0.15
+
+Unit = list[Row]  # rows that cannot be parted
 
 
 def make_split(rows: Sequence[Row], contents: Sequence[Hashable], column: str = "score") -> dict[str, str]:
-    """Each id's split, stratified by category and target. Rows that share a group or a file's content stay together.
-
-    The result depends on neither a seed nor the order of the rows. If `column` is the label, every class is in train.
-    """
-    units = sorted(_inseparable_units(rows, contents), key=lambda unit: _stratum(unit, column))
+    """Each id's split. If `column` is the label, every class is in train."""
+    units = _inseparable_units(rows, contents, column)
     if len(units) < 2:
         raise InputError(
             "No split can be made, because all rows share one group or one video file. "
             "Add a `split` column with train, val or test in each row."
         )
-    # Deal the sorted units out, each to the split that is furthest below its share so far.
-    members: dict[str, list[list[Row]]] = {split: [] for split in SHARES}
-    sizes = dict.fromkeys(SHARES, 0)
-    for unit in units:
-        total = sum(sizes.values()) + len(unit)
-        split = max(SHARES, key=lambda name: SHARES[name] * total - sizes[name])
-        members[split].append(unit)
-        sizes[split] += len(unit)
-    if not members["test"] and not members["val"]:
-        members["test"].append(members["train"].pop())
+    parts = _deal(units, list(SHARES.values()))
+    if not parts[1] and not parts[2]:
+        parts[1].append(parts[0].pop())
     # One large group can tip the sizes. Train is always the largest part, and test the next.
-    parts = sorted(members.values(), key=lambda dealt: -sum(map(len, dealt)))
+    parts.sort(key=lambda dealt: -sum(map(len, dealt)))
     if column == "label":
         _move_unseen_classes(parts[0], parts[:0:-1])
-    return {row.id: split for split, dealt in zip(SHARES, parts, strict=True) for unit in dealt for row in unit}
+    return _by_id(dict(zip(SHARES, parts, strict=True)))
 
 
-def _move_unseen_classes(train: list[list[Row]], others: list[list[list[Row]]]) -> None:
+def make_folds(
+    rows: Sequence[Row], contents: Sequence[Hashable], column: str, folds: int, with_val: bool
+) -> list[dict[str, str]]:
+    """For each fold, each id's split. Every row is in `test` once, and a `val` is cut from the rest if it is wanted."""
+    units = _inseparable_units(rows, contents, column)
+    if len(units) < folds:
+        raise InputError(
+            f"--folds {folds} needs as many groups or video files, since those are never cut. There are {len(units)}."
+        )
+    splits = []
+    for test in _deal(units, [1 / folds] * folds):
+        tested = {unit[0].id for unit in test}
+        share = VAL_SHARE_IN_FOLDS * with_val
+        train, val = _deal([unit for unit in units if unit[0].id not in tested], [1 - share, share])
+        if column == "label":
+            _move_unseen_classes(train, [val])
+        splits.append(_by_id({"train": train, "val": val, "test": test}))
+    return splits
+
+
+def _deal(units: list[Unit], shares: list[float]) -> list[list[Unit]]:
+    """Each unit goes to the part that is furthest below its share so far."""
+    parts: list[list[Unit]] = [[] for _ in shares]
+    sizes = [0] * len(shares)
+    for unit in units:
+        total = sum(sizes) + len(unit)
+        part = max(range(len(shares)), key=lambda place: shares[place] * total - sizes[place])
+        parts[part].append(unit)
+        sizes[part] += len(unit)
+    return parts
+
+
+def _by_id(parts: dict[str, list[Unit]]) -> dict[str, str]:
+    return {row.id: split for split, dealt in parts.items() for unit in dealt for row in unit}
+
+
+def _move_unseen_classes(train: list[Unit], others: list[list[Unit]]) -> None:
     seen = {row.label for unit in train for row in unit}
     for part in others:
         for unit in list(part):
@@ -49,7 +82,8 @@ def _move_unseen_classes(train: list[list[Row]], others: list[list[list[Row]]]) 
                 train.append(unit)
 
 
-def _inseparable_units(rows: Sequence[Row], contents: Sequence[Hashable]) -> list[list[Row]]:
+def _inseparable_units(rows: Sequence[Row], contents: Sequence[Hashable], column: str) -> list[Unit]:
+    """In the order of their strata."""
     from scipy.cluster.hierarchy import DisjointSet
 
     linked = DisjointSet(range(len(rows)))
@@ -61,10 +95,11 @@ def _inseparable_units(rows: Sequence[Row], contents: Sequence[Hashable]) -> lis
     units = defaultdict(list)
     for place, row in enumerate(rows):
         units[linked[place]].append(row)
-    return [sorted(unit, key=lambda row: row.id) for unit in units.values()]
+    ordered = [sorted(unit, key=lambda row: row.id) for unit in units.values()]
+    return sorted(ordered, key=lambda unit: _stratum(unit, column))
 
 
-def _stratum(unit: list[Row], column: str) -> tuple[str, str, float, int]:
+def _stratum(unit: Unit, column: str) -> tuple[str, str, float, int]:
     scores = [row.score for row in unit if row.score is not None and column == "score"]
     first = unit[0]
     label = "" if scores else first.label or ""

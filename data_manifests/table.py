@@ -10,9 +10,10 @@ from pathlib import Path
 
 from data_manifests.errors import InputError
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
+FORMULA = re.compile(r"(?!-\d+(\.\d+)?(e[+-]\d+)?$)'*[=+\-@\t\r]")  # a negative number is none
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,15 @@ class Table:
         return parse_number(text, self.separator)
 
     def seconds(self, text: str) -> float:
-        """Seconds, or a clock time such as 1:23.5."""
-        if not re.fullmatch(r"(\d+:){0,2}[\d.,][^:]*", text):
-            raise ValueError("is not a time; write seconds (83.5) or minutes:seconds (1:23.5)")
-        return round(sum(self.number(part) * 60**place for place, part in enumerate(reversed(text.split(":")))), 6)
+        return parse_seconds(text, self.separator)
+
+
+def parse_seconds(text: str, separator: str) -> float:
+    """Seconds, or a clock time such as 1:23.5."""
+    if not re.fullmatch(r"(\d+:){0,2}[\d.,][^:]*", text):
+        raise ValueError("is not a time; write seconds (83.5) or minutes:seconds (1:23.5)")
+    parts = reversed(text.split(":"))
+    return round(sum(parse_number(part, separator) * 60**place for place, part in enumerate(parts)), 6)
 
 
 def parse_number(text: str, separator: str) -> float:
@@ -60,7 +66,7 @@ def read_table(path: Path, key_columns: Collection[str], known_columns: Collecti
     width = max(place for place, name in enumerate(header) if name) + 1
     rows = []
     for number, line in enumerate(lines[top + 1 :], top + 2):
-        cells = [_unescape(cell.strip()) for cell in line]
+        cells = [unescaped(cell.strip()) for cell in line]
         if any(cells[width:]):
             problems.append(f"row {number} has more cells than the header; quote any cell that holds {separator!r}")
         elif any(cells):
@@ -69,15 +75,18 @@ def read_table(path: Path, key_columns: Collection[str], known_columns: Collecti
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        for row in rows:
-            writer.writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row)
+    path.write_text(as_csv([header, *rows]), encoding="utf-8", newline="")
 
 
-def _unescape(cell: str) -> str:
+def as_csv(rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    for row in rows:
+        writer.writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row)
+    return text.getvalue()
+
+
+def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 

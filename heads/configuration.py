@@ -33,7 +33,10 @@ class Choices:
 
     def __post_init__(self) -> None:
         if self.head not in HEADS:
-            raise InputError(f"There is no head {self.head!r}. Choose from: goat, {', '.join(HEADS)}.")
+            raise InputError(
+                f"There is no head {self.head!r}. Choose from: goat, {', '.join(HEADS)}. "
+                "If it is your own, name its file with --plugin FILE."
+            )
         self.head_type.settings_type.check_names(self.options, self.head)
         if self.preset is not None and self.preset not in self.head_type.presets:
             known = ", ".join(self.head_type.presets) or "none"

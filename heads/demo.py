@@ -12,7 +12,8 @@ from data_manifests import InputError, read_manifest
 from data_manifests.errors import bullet_list
 from data_manifests.table import write_table
 from heads.demo_videos import TEAM_SIZE, write_routine
-from heads.experiment import Run, train
+from heads.experiment import train
+from heads.runs import Run
 from pipeline.extraction import extract
 from pipeline.extractors import Actors, Swin, actors, boxes, swin
 
@@ -62,9 +63,12 @@ def write_data_set(folder: Path) -> Path:
 
 def next_steps(folder: Path, cache: Path | None, run: Run) -> str:
     own_cache = f"\n  export GROUPACT_CACHE={shlex.quote(str(cache.absolute()))}" if cache else ""
+    own_run = run.path.relative_to(folder).as_posix()
+    other_run = own_run.replace(run.head, "ridge")
     return f"""Try next (after `make demo`, first run `source .venv/bin/activate`):
   cd {shlex.quote(str(folder))}{own_cache}
-  pipe status                          # what the cache holds
-  heads train usdl --backbone swin     # another head; nothing is decoded again
-  heads eval {run.path.relative_to(folder).as_posix():<25} # the metrics as JSON
+  heads predict {own_run} videos/test03.mp4 --overlay scored.mp4
+  heads train ridge --backbone swin --out {other_run}    # another head; nothing is extracted again
+  heads compare {own_run} {other_run}
+  pipe status                                              # what the cache holds
 For your own videos, start with `pipe manifest FOLDER` and fill in the scores."""

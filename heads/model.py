@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import nn
 
 from cache.store import FeatureSet
+from data_manifests import InputError
 from heads.configuration import Choices
 from heads.data.partition import UsedRow
 from heads.models import HEADS
@@ -33,6 +34,8 @@ class Model(nn.Module):
     def load(cls, run_path: Path) -> "Model":
         run = RunFolder(run_path)
         saved = run.settings()
+        if "members" in saved:
+            raise InputError(f"{run_path} holds several runs. Name one, such as {run_path / saved['members'][0]}.")
         choices = Choices(saved["network"], None, saved["options"])
         train = [UsedRow.from_json(row) for row in saved["rows"] if row["split"] == "train"]
         task = choices.head_type.task_type(train, choices.settings())

@@ -6,7 +6,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from cache.files import atomic_path
 from data_manifests import InputError
 from heads.data.examples import Example, batches
 from heads.models.base import Head, Training
+from heads.runs import History
 from heads.schedules import learning_rate
 from heads.tasks import Predictions, Task
 from pipeline.devices import keep_freed_memory, pick_dtype
@@ -33,13 +33,6 @@ OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 class Diverged(InputError):
     """These settings give numbers that are not finite."""
-
-
-@dataclass
-class History:
-    losses: list[float] = field(default_factory=list)  # of epochs 1, 2, ...
-    val_errors: list[float] = field(default_factory=list)  # of epochs 0 (untrained), 1, ...
-    chosen_epoch: int = 0
 
 
 def fit(
@@ -66,7 +59,7 @@ def fit(
         history, best = History(**saved["history"]), saved["best"]
         log.info(f"Resuming after epoch {len(history.losses)}")
     elif val:
-        history.val_errors.append(task.error(val, predict(head, val, device)))
+        history.val_errors.append(task.error(val, predict(head, val, device, head.prediction_batch)))
 
     started = noted_at = next_save = time.monotonic()
     first = len(history.losses) + 1
@@ -74,7 +67,7 @@ def fit(
         torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
         history.losses.append(_train_epoch(head, train, settings, optimiser, history.losses, device))
         if val:
-            history.val_errors.append(task.error(val, predict(head, val, device)))
+            history.val_errors.append(task.error(val, predict(head, val, device, head.prediction_batch)))
         if not val:
             history.chosen_epoch = epoch
         elif history.val_errors[epoch] < history.val_errors[history.chosen_epoch]:
@@ -96,10 +89,11 @@ def fit(
     return history
 
 
-def predict(head: Head, examples: Sequence[Example], device: torch.device) -> Predictions:
+def predict(head: Head, examples: Sequence[Example], device: torch.device, batch_size: int = 1) -> Predictions:
+    """One at a time, a video's result does not depend on the others, not even in its last digit."""
     head.eval()
     with torch.no_grad():
-        outputs = [head.predict(batch).cpu() for batch in batches(examples, head.prediction_batch, device)]
+        outputs = [head.predict(batch).cpu() for batch in batches(examples, batch_size, device)]
     if not all(output.isfinite().all() for output in outputs):
         raise Diverged("The head's predictions are not finite. Train with a lower --lr.")
     return [each for output in outputs for each in output.double().numpy()]

@@ -208,6 +208,23 @@ def export(
     exit_on_failures(view.manifest, failures)
 
 
+@app.command()
+@reporting
+def show(
+    name: Annotated[str, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")],
+    id: Annotated[str, typer.Argument(help="A row's id, or its video as the manifest has it.")],
+    out: Annotated[Path, typer.Option(help="The picture to write: .png, .jpg, .svg or .pdf.")],
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Draw one video's entry: flow in colour, boxes or maps on its frames, or clip features over time."""
+    from pipeline.pictures.entries import show_entry
+
+    show_entry(open_view(manifest, cache, record), name, id, out)
+    print(f"Wrote {out}")
+
+
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -217,7 +234,9 @@ def _configure_stages(
 ) -> dict[str, Extractor]:
     for stage in stages:
         if stage not in EXTRACTORS:
-            raise InputError(f"There is no stage {stage!r}. Choose from: {', '.join(EXTRACTORS)}.")
+            raise InputError(
+                f"There is no stage {stage!r}. Choose from: {', '.join(EXTRACTORS)}; or add --plugin FILE."
+            )
     values: dict[str, dict[str, Any]] = {stage: {} for stage in stages}
     for name, value in shared.items():
         owners = [stage for stage in values if name in EXTRACTORS[stage].option_names()]

@@ -75,9 +75,7 @@ def run_stages(
             jobs = []
             for same, needed in lacking.values():
                 path, id = view.manifest.video_path(same[0]), same[0].id
-                imported = {
-                    stage: partial(_read_imported, view, read, id) for stage in needed if (read := stage.imported)
-                }
+                imported = {stage: partial(read_boxes, view, read, id) for stage in needed if (read := stage.imported)}
                 jobs.append(
                     Job([row.id for row in same], path, sources.stamps[id], sources.known[id], needed, imported)
                 )
@@ -94,8 +92,8 @@ def run_stages(
     return outcome
 
 
-def _read_imported(view: CacheView, features: FeatureSet, id: str) -> Arrays:
+def read_boxes(view: CacheView, features: FeatureSet, id: str) -> Arrays:
     arrays = view.read(features, id) if view.holds(features, id) else {}
     if "boxes" not in arrays:
-        raise InputError(f"the imported {features.name} holds no boxes for it")
+        raise InputError(f"{features.name} has no boxes for it")
     return arrays

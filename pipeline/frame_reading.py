@@ -1,4 +1,7 @@
-"""The pixels behind some rows of a maps entry, for training with the backbone in the loop."""
+"""A manifest row's pixels outside extraction: for training with the backbone in the loop, and for pictures."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -7,20 +10,41 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from pipeline.extractors import Extractor
 from pipeline.sampling import Part
-from pipeline.video.base import VideoError
-from pipeline.video.opening import open_video
+from pipeline.video.base import Video, VideoError, View, scaled
+
+
+@contextmanager
+def opened(view: CacheView, row: Row) -> Iterator[tuple[Video, Part]]:
+    """Any failure to decode becomes an error that names the row."""
+    from pipeline.video.opening import open_video  # imports the decoders
+
+    try:
+        if row.id not in view.sources.stamps:
+            raise VideoError(view.sources.absent[row.id])
+        path, stamp, source = view.manifest.video_path(row), view.sources.stamps[row.id], view.sources.known[row.id]
+        video = open_video(path, stamp, source)
+        yield video, Part.of(video.edges, source.start, source.end)
+        if Stamp.of(path).signature != stamp.signature:
+            raise VideoError("it changed while it was being read; run the command again")
+    except (VideoError, FileNotFoundError) as error:
+        raise InputError(f"{view.manifest.name_of(row)}: {error}") from error
 
 
 def read_frames(view: CacheView, row: Row, extractor: Extractor, rows: np.ndarray) -> np.ndarray:
     """(rows, height, width, RGB), exactly as the extractor is shown them."""
-    path, stamp, source = view.manifest.video_path(row), view.sources.stamps[row.id], view.sources.known[row.id]
-    try:
-        video = open_video(path, stamp, source)
-        wanted = extractor.sampling().rows(Part.of(video.edges, source.start, source.end)).frames[rows, 0]
-        numbers, places = np.unique(wanted, return_inverse=True)
-        frames = np.stack(list(map(extractor.frame_view(video.size).render, video.pictures(numbers.tolist()))))
-        if Stamp.of(path).signature != stamp.signature:
-            raise VideoError("it changed while it was being read; run the command again")
-    except (VideoError, OSError) as error:
-        raise InputError(f"row {row.number} ({row.id}): {error}") from error
-    return frames[places]
+    with opened(view, row) as (video, part):
+        return _pixels(video, extractor.sampling().rows(part).frames[rows, 0], extractor.frame_view(video.size))
+
+
+def frames_at(
+    view: CacheView, row: Row, seconds: Sequence[float] | np.ndarray, longer_side: int, later: int = 0
+) -> np.ndarray:
+    """The frames that are on screen at these moments, or so many frames `later`, in their own proportions."""
+    with opened(view, row) as (video, part):
+        numbers = (part.frames_at(np.asarray(seconds)) + later).clip(max=len(video.edges) - 2)
+        return _pixels(video, numbers, View(scaled(video.size, longer_side / max(video.size))))
+
+
+def _pixels(video: Video, wanted: np.ndarray, view: View) -> np.ndarray:
+    numbers, places = np.unique(wanted, return_inverse=True)
+    return np.stack(list(map(view.render, video.pictures(numbers.tolist()))))[places]

@@ -1,8 +1,10 @@
 """From the extractors that a user asks for to stages: each with its recipe, and the stage that it reads."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
 
 from cache.recipe import Recipe, key_of
 from cache.store import FeatureSet, check_name
@@ -32,6 +34,17 @@ class Stage:
 
     def check_current(self, view: CacheView) -> None:
         """Refuse to add entries to a recipe with other weights, or other code, than made it."""
+        local = PureWindowsPath(written := self.features.options.get(self.extractor.weights_option) or "")
+        if local.root and (
+            not Path(written).exists() or _checksum(self.extractor, view) != self.features.recipe.weights
+        ):
+            raise InputError(
+                f"{self.features.handle} was made with the weights {local.name} (checksum "
+                f"{str(self.features.recipe.weights)[:12]}), and {written} "
+                f"{'has changed since' if Path(written).exists() else 'is not there'}. "
+                f"Give `heads predict` or `heads eval` that file with --weights FILE, or make them afresh with:\n"
+                f"  {self.features.command}"
+            )
         now, then = _recipe(self.extractor, self.features.upstream, view), self.features.recipe
         if now.key != then.key:
             changed = ", ".join(name for name, value in now.facts().items() if then.facts().get(name) != value)
@@ -64,9 +77,38 @@ def plan_stages(extractors: Mapping[str, Extractor], view: CacheView) -> list[St
 def restore_stage(features: FeatureSet) -> Stage:
     """The stage that made a stored feature set. No weights are needed until it has to run."""
     if features.recipe.extractor not in EXTRACTORS:
-        raise InputError(f"{features.handle} was not made by one of `pipe`'s extractors, so `pipe` cannot add to it.")
+        raise InputError(
+            f"{features.handle} was not made by one of `pipe`'s extractors, so `pipe` cannot add to it. "
+            f"If {features.recipe.extractor} is your own, name its file with --plugin FILE."
+        )
     extractor, read = EXTRACTORS[features.recipe.extractor].configure(features.options), features.upstream
     return Stage(features, extractor, restore_stage(read) if read and not read.imported else None)
+
+
+def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: CacheView) -> dict[str, FeatureSet]:
+    """Each file stands in for the weights that have its checksum. One that fits none is an error."""
+    unused = list(files)
+
+    def moved(features: FeatureSet) -> FeatureSet:
+        features = dataclasses.replace(features, upstream=features.upstream and moved(features.upstream))
+        for file in files if features.recipe.weights else ():
+            maker = restore_stage(features).extractor
+            with suppress(InputError):  # a folder for a file, or the other way round
+                maker = maker.configure(features.options | {maker.weights_option: str(file.absolute())})
+                if _checksum(maker, view) == features.recipe.weights:
+                    unused[:] = [each for each in unused if each != file]
+                    return dataclasses.replace(
+                        features, command=maker.command(features.name), options=dataclasses.asdict(maker)
+                    )
+        return features
+
+    named = {role: moved(features) for role, features in named.items()}
+    if unused:
+        recipes = [recipe for features in named.values() for recipe in features.recipe.lineage() if recipe.weights]
+        wanted = ", ".join(f"{recipe.extractor} {str(recipe.weights)[:12]}" for recipe in recipes) or "none"
+        problem = "has another checksum than the run's weights" if unused[0].exists() else "does not exist"
+        raise InputError(f"--weights {unused[0]} {problem}. The run's features were made with: {wanted}.")
+    return named
 
 
 def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage | FeatureSet:
@@ -108,7 +150,13 @@ def _recipe(extractor: Extractor, read: FeatureSet | None, view: CacheView) -> R
         settings |= extractor.sampling().settings()
     if read and read.imported:  # an import's recipe does not pin its content
         settings["imported"] = key_of(sorted([id, source.key] for id, source in view.sources_of(read).items()), 12)
-    digests = [view.cache.digests.of_weights(path) for path in extractor.weight_files()]
-    weights = key_of(digests) if len(digests) > 1 else next(iter(digests), None)
+    if plugin := extractor.plugin_file():  # its author may forget to declare an option, or to raise its version
+        settings = {**dataclasses.asdict(extractor), **settings, "code": key_of(plugin.read_text(encoding="utf-8"), 12)}
+        settings.pop(extractor.weights_option if extractor.weight_files() else "", None)
     inputs = {read.recipe.extractor: read.recipe} if read else {}
-    return Recipe(extractor.kind, extractor.version, settings, weights, inputs)
+    return Recipe(extractor.kind, extractor.version, settings, _checksum(extractor, view), inputs)
+
+
+def _checksum(extractor: Extractor, view: CacheView) -> str | None:
+    digests = [view.cache.digests.of_weights(path) for path in extractor.weight_files()]
+    return key_of(digests) if len(digests) > 1 else next(iter(digests), None)

@@ -1,16 +1,18 @@
 """What the `pipe` and `heads` commands share: common options, notes on standard error, and exit statuses."""
 
 import functools
+import inspect
 import logging
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, cast
 
 import typer
 
-from data_manifests import InputError, Manifest, read_manifest
+from data_manifests import InputError, Manifest
 from data_manifests.errors import count
+from pipeline.plugins import load_plugin
 
 if TYPE_CHECKING:
     from cache.view import CacheView
@@ -25,6 +27,10 @@ RecordOption = Annotated[
 ]
 DeviceOption = Annotated[
     str | None, typer.Option("--device", help="cpu, cuda, cuda:N or mps. [default: the best here]")
+]
+PluginOption = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="First run this Python file, which adds your own head or extractor."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -41,7 +47,7 @@ def new_app(help: str) -> typer.Typer:
 
 
 def reporting(command: Callable[P, Any]) -> Callable[P, None]:
-    """Send notes to standard error, and turn a user's mistake into a message and exit status 2."""
+    """Add --plugin, send notes to standard error, and turn a user's mistake into a message and exit status 2."""
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -49,6 +55,8 @@ def reporting(command: Callable[P, Any]) -> Callable[P, None]:
         log.addHandler(notes)
         log.setLevel(logging.INFO)
         try:
+            for path in cast(list[Path] | None, kwargs.pop("plugin", None)) or []:
+                load_plugin(path)
             command(*args, **kwargs)
         except BrokenPipeError:
             raise
@@ -58,14 +66,16 @@ def reporting(command: Callable[P, Any]) -> Callable[P, None]:
         finally:
             log.removeHandler(notes)
 
+    plugin = inspect.Parameter("plugin", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=PluginOption)
+    parameters = sorted([*inspect.signature(command).parameters.values(), plugin], key=lambda each: each.kind)
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run
 
 
 def open_view(manifest: Path, cache: Path, record: str | None) -> "CacheView":
-    from cache.store import Cache
-    from cache.view import CacheView
+    from cache import features  # imports numpy and h5py
 
-    return CacheView(read_manifest(manifest), Cache(cache), record)
+    return features.open_view(manifest, cache, record)
 
 
 def exit_on_failures(manifest: Manifest, failures: Mapping[str, str]) -> None:
@@ -73,7 +83,8 @@ def exit_on_failures(manifest: Manifest, failures: Mapping[str, str]) -> None:
         print(f"{count(len(failures), 'video')} of {len(manifest.rows):,} failed:", file=sys.stderr)
         for row in manifest.rows:
             if row.id in failures:
-                print(f"  row {row.number} ({row.id}): {failures[row.id]}", file=sys.stderr)
+                reason = failures[row.id].removeprefix(f"{row.id}: ")
+                print(f"  {manifest.name_of(row)}: {reason}", file=sys.stderr)
         raise typer.Exit(SOME_VIDEOS_FAILED)
 
 

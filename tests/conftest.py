@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,8 +7,10 @@ import pytest
 import torch
 
 from data_manifests import InputError
-from pipeline.extractors import Actors, Boxes, Maps, Swin
-from tests.support import SHARED, unavailable
+from heads.models import HEADS
+from pipeline.extractors import EXTRACTORS, Actors, Boxes, Maps, Swin
+from tests.scenes import GRID, write_scenes
+from tests.support import SHARED, succeed, unavailable
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +18,13 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GROUPACT_CACHE", raising=False)
     monkeypatch.setenv("GROUPACT_WEIGHTS", str(tmp_path / "downloads"))
+
+
+@pytest.fixture(autouse=True)
+def reports_only_where_marked(request, monkeypatch):
+    """A report takes about a second, and most tests train many runs."""
+    if not request.node.get_closest_marker("reports"):
+        monkeypatch.setattr("heads.plan.Plan.report", lambda *_: None)
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +65,25 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def plugins_are_forgotten():
+    before = dict(EXTRACTORS), dict(HEADS)
+    yield
+    for table, entries in zip((EXTRACTORS, HEADS), before, strict=True):
+        table.clear()
+        table.update(entries)
+
+
+@pytest.fixture(scope="session")
+def scenes_folder(tmp_path_factory):
+    write_scenes(folder := tmp_path_factory.mktemp("scenes"))
+    return folder
+
+
+@pytest.fixture
+def scenes(in_empty_folder, scenes_folder):
+    """In the current folder, with their `grid` features."""
+    shutil.copytree(scenes_folder, ".", dirs_exist_ok=True)
+    succeed(f"pipe extract grid {GRID}")

@@ -24,6 +24,11 @@ def store(name, arrays_of, recipe=None, rows_of=slice(None)):
     return features
 
 
+def metrics_of(task, examples, predictions, baseline=None):
+    outcomes = task.outcomes(examples, predictions, predictions if baseline is None else baseline)
+    return task.metrics(outcomes)["test"]
+
+
 def saved(run, name):
     return json.loads(Path(run, f"{name}.json").read_text())
 

@@ -1,9 +1,14 @@
 import json
+import shutil
 from pathlib import Path
 
+import pytest
+
+from tests.runs import predictions
 from tests.support import refuse, succeed, write_manifest
 
 
+@pytest.mark.reports
 def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example_work(hub_models, monkeypatch):
     result = succeed("heads demo")
     test = json.loads(Path("groupact-demo/runs/goat-swin-1/metrics.json").read_text())["test"]
@@ -12,17 +17,23 @@ def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example
     assert "facebook/detr-resnet-50" in result.stderr
 
     monkeypatch.chdir(folder := Path("groupact-demo").absolute())
-    monkeypatch.setattr("av.open", None)  # a second experiment decodes nothing
+    assert result.stdout.splitlines()[-1] == str(folder / "runs" / "goat-swin-1" / "report.html")
+    monkeypatch.setattr("pipeline.runner.run_jobs", None)  # a second experiment extracts nothing
     steps = [line.partition("#")[0] for line in result.stdout.splitlines() if line.startswith(("  pipe", "  heads"))]
-    assert len(steps) == 3
+    assert len(steps) == 4
     for step in steps:
         succeed(step)
     manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
-    exec(manual.split("```")[1].removeprefix("python"))
+    for block in manual.split("```")[1::2]:
+        exec(block.removeprefix("python"))
     assert Path("runs/goat-swin-2/metrics.json").exists()
 
     monkeypatch.undo()
     monkeypatch.chdir(folder)
+    shutil.copy("videos/test03.mp4", "new.mp4")
+    (answer,) = json.loads(succeed("heads predict runs/goat-swin-1 new.mp4 --cache empty --json").stdout)
+    (row,) = (row for row in predictions("runs/goat-swin-1") if row["id"] == "videos/test03")
+    assert answer["score"] == pytest.approx(float(row["prediction"]), rel=1e-3)  # a GPU's batches may differ
     write_manifest("two.csv", "video,score", "videos/test00.mp4,40", "videos/test05.mp4,90")
     command = "heads eval runs/goat-swin-1 --manifest two.csv --cache fresh"
     refuse(command, "pipe extract-boxes --clips 2", "pipe extract-actors --clips 2")

@@ -232,4 +232,4 @@ def test_boxes_are_not_extended_with_a_detector_that_has_changed(two_people, sha
     succeed("pipe extract-boxes --model detector --clips 1")
     save_tiny_detector("detector", ["person", "ball"])
     write_manifest("manifest.csv", "video,start", "hug.avi,", "hug.avi,1")
-    refuse("pipe extract-actors", "has changed since it was made: weights")
+    refuse("pipe extract-actors", "has changed since")

@@ -1,6 +1,8 @@
 """The formation detector, from Labelme files to a guide for GOAT."""
 
+import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from heads.data.examples import Example
 from heads.data.partition import UsedRow
 from heads.tasks.polygons import PolygonsTask, patch_targets, polygon_of
 from tests.formations import write_formations
-from tests.runs import predictions, saved, store
+from tests.runs import metrics_of, predictions, saved, store
 from tests.support import refuse, succeed, write_manifest, write_numbered
 
 SQUARE = np.array([[0.2, 0.2], [0.6, 0.2], [0.6, 0.6], [0.2, 0.6]])
@@ -26,12 +28,13 @@ def test_targets_decode_to_their_hull_and_the_nearest_vertex_wins_a_patch():
 def test_the_metrics_follow_their_definitions():
     task, none = PolygonsTask([UsedRow("", "train", 4, None, Source(""))], None), np.zeros((0, 2))
     truths, guesses = [SQUARE, SQUARE, none], [SQUARE[:3], np.add(SQUARE, [0.2, 0]), none]
-    examples = [Example("video", "test", None, 0, {}, truth) for truth in truths]
-    metrics = task.metrics(examples, list(map(patch_targets, guesses)))
+    examples = [Example("video", "test", None, 0, {}, truth, times=np.zeros((1, 2))) for truth in truths]
+    metrics = metrics_of(task, examples, list(map(patch_targets, guesses)))
     found = [metrics[name] for name in ("frames", "vertex_precision", "vertex_recall", "polygon_iou")]
     assert found == pytest.approx([3, 300 / 7, 300 / 8, 100 * (1 / 2 + 1 / 3) / 2], rel=1e-4)
 
 
+@pytest.mark.reports
 def test_vertices_are_found_in_held_out_frames_and_the_run_guides_goat(hub_models, device):
     write_formations(".", {"train": 8, "test": 5}, frames=6)
     formation = f"heads train formation --backbone patches --epochs 12 --device {device} --out run"
@@ -48,6 +51,13 @@ def test_vertices_are_found_in_held_out_frames_and_the_run_guides_goat(hub_model
     store("clips", lambda number, rng: {"features": rng.normal(size=(4, 6))})
     succeed("heads train goat --backbone clips --guide formation --guide-run run --epochs 1 --out goat")
     assert json.loads(succeed("heads eval goat").stdout) == saved("goat", "metrics")
+    for run, phrase in (("run", "The worst frames"), ("goat", "The formation that guides GOAT")):
+        assert phrase in Path(run, "report.html").read_text(encoding="utf-8")
+
+    shutil.copytree("test2", "renamed")
+    table = succeed(f"heads predict run renamed --cache empty --csv --overlay drawn.mp4 --device {device}").stdout
+    expected = [(row["time"], row["prediction"]) for row in predictions("run") if row["id"] == "test2"]
+    assert [(row["time"], row["vertices"]) for row in csv.DictReader(table.splitlines())] == expected
 
 
 def test_frames_of_a_video_file_go_by_number_and_bad_files_are_named(hub_models):

@@ -23,6 +23,7 @@ from heads.models.positions import position_encoding
 from heads.schedules import learning_rate
 from heads.tasks.label import LabelTask
 from pipeline.extractors import Maps
+from tests.runs import metrics_of
 from tests.support import relative_error
 
 
@@ -186,13 +187,14 @@ def test_a_cached_stage_and_pixels_lead_to_the_same_last_maps(tmp_path):
 def labelled(truth, guess, groups=None, merged=None):
     task = LabelTask([UsedRow("", "train", name, None, Source(""), (merged or {}).get(name)) for name in "abc"])
     pairs = zip(truth, groups or [None] * len(truth), strict=True)
-    examples = [Example("", "test", None, task.encode(name), {}, name, group) for name, group in pairs]
+    examples = [
+        Example(str(n), "test", None, task.encode(name), {}, name, group) for n, (name, group) in enumerate(pairs)
+    ]
     return task, examples, np.eye(3)[["abc".index(name) for name in guess]]
 
 
 def label_metrics(*arguments, **options):
-    task, examples, predictions = labelled(*arguments, **options)
-    return task.metrics(examples, predictions)
+    return metrics_of(*labelled(*arguments, **options))
 
 
 def test_label_metrics_follow_their_definitions():
@@ -221,6 +223,6 @@ def test_intervals_stay_open_when_all_are_right_and_widen_when_groups_fail_toget
 def test_a_few_more_right_answers_are_not_called_a_win():
     for wins, clear in [(3, False), (8, True)]:
         task, examples, head = labelled("a" * 24, "a" * 24)
-        gain = task.comparison(examples, head, labelled("a" * 24, "b" * wins + "a" * (24 - wins))[2])
+        gain = metrics_of(task, examples, head, labelled("a" * 24, "b" * wins + "a" * (24 - wins))[2])
         assert gain["mca_gain"] == pytest.approx(100 * wins / 24)
         assert (gain["mca_gain_ci"][0] > 0) == clear

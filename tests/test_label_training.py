@@ -12,8 +12,8 @@ import torch
 
 from heads import trainer
 from heads.data.examples import batches
-from heads.experiment import held_out_examples
 from heads.model import Model
+from heads.trained import Trained
 from tests.runs import predictions, saved, store, weights
 from tests.support import number_of, refuse, succeed, view_of, write_manifest, write_numbered
 
@@ -87,7 +87,7 @@ def test_the_flow_loss_draws_attention_to_the_motion_in_held_out_clips():
         manifest(labels=[f"class {n // 3 % 4}" for n in range(CLIPS)], splits=["train"] * 30 + ["test"] * 18)
         succeed(f"{FLAMING} {options} --out {kind}")
         model = Model.load(Path(kind))
-        batch = next(batches(held_out_examples(Path(kind), model, view_of()), 18, torch.device("cpu")))
+        batch = next(batches(Trained.load(Path(kind)).held_out(view_of(), bool), 18, torch.device("cpu")))
         attention = model.head.guided(model.head.encode(batch)[1]).mean(0).detach().numpy()
         closeness[kind] = np.mean([attention[n] * moving_cell(30 + n)[1::2] for n in range(18)]) * 12
     assert min(closeness["contrastive"], closeness["l1"]) > 2 * closeness["off"]
@@ -246,11 +246,11 @@ def test_fine_tuning_reads_the_frames_of_the_maps_and_trains_the_whole_backbone(
         found = safetensors.torch.load(weights(run))[f"head.trunk.stages.{trained}.weight"]
         assert 0 < (found - start["conv1.weight" if option else "layer4.0.conv1.weight"]).abs().max() < 1e-3
         assert json.loads(succeed(f"heads eval {run} --device {device}").stdout) == saved(run, "metrics")
-    example = held_out_examples(Path("tuned"), Model.load(Path("tuned")), view_of())[0]
+    example = Trained.load(Path("tuned")).held_out(view_of(), bool)[0]
     assert [number_of(frame) for frame in example.stream(None)["frames"]] == [4, 10, 16, 22]
 
     torch.save(timm.create_model("resnet18").state_dict(), "own.pth")
-    refuse(train, "has changed since it was made: weights")
+    refuse(train, "has changed since")
     Path("5.mp4").unlink()
     succeed("heads eval cached")
     refuse("heads eval tuned", "reads the videos themselves")

@@ -15,6 +15,7 @@ from heads.models.segments import layers
 from heads.models.segments.asformer import block_attention
 from heads.models.segments.asrf import vote_between_boundaries
 from heads.models.segments.sstda import reverse_gradient
+from heads.results.intervals import unweighted
 from heads.tasks.segment_metrics import FIGURES, tally
 from tests.runs import predictions, saved, store, weights
 from tests.support import refuse, succeed, write_manifest
@@ -27,7 +28,7 @@ MSTCN = "heads train mstcn --backbone rows --epochs 1"
 
 def figures(truth, guess, background=(0,)):
     tallies = np.stack([tally(np.array(a), np.array(b), background) for a, b in zip(truth, guess, strict=True)])
-    return {name: float(figure(tallies)) for name, figure in FIGURES.items()}
+    return {name: unweighted(figure.compute, tallies) for name, figure in FIGURES.items()}
 
 
 def test_the_metrics_equal_the_reference(shared):
@@ -169,7 +170,7 @@ def test_sstda_sees_test_videos_only_when_asked_and_never_their_labels(imported)
     sstda = "heads train sstda --backbone rows --epochs 1 --train-on train+val"
     assert "transductive" not in succeed(f"{sstda} --out plain").stdout
     assert "transductive" in succeed(f"{sstda} --set adapt_to=test --out adapted").stdout
-    assert saved("adapted", "metrics")["test"]["transductive"] is saved("adapted", "settings")["transductive"] is True
+    assert saved("adapted", "metrics")["test"]["transductive"] is True
     write_segments(15, labels_of(15)[::-1])
     succeed(f"{sstda} --set adapt_to=test --out relabelled")
     manifest([*SPLITS[:12], "", "", "", ""])

@@ -17,7 +17,7 @@ def read(folder: Path, request: Request) -> Listing:
 
     If all first sub-folders are named like splits, they are the splits and the next ones are the labels.
     """
-    videos = list(_find_videos(folder, frozenset()))
+    videos = list(find_videos(folder))
     if not videos:
         raise InputError(f"{folder} holds no video files and no folders of numbered frames.")
     parents = [list(video.relative_to(folder).parts[:-1]) for video in videos]
@@ -29,7 +29,7 @@ def read(folder: Path, request: Request) -> Listing:
     return listing
 
 
-def _find_videos(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def find_videos(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if folder.resolve() in ancestors:  # a link that loops
         return
     videos = 0
@@ -38,7 +38,7 @@ def _find_videos(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
-            for video in _find_videos(path, ancestors | {folder.resolve()}):
+            for video in find_videos(path, ancestors | {folder.resolve()}):
                 videos += 1
                 yield video
         elif path.suffix.lower() in VIDEO_SUFFIXES:

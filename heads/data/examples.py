@@ -1,5 +1,6 @@
 """A video's cached inputs joined by time, and batches of them."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from pipeline.devices import usable_cores
 from pipeline.sampling import nearest_rows
 
 Batch = dict[str, torch.Tensor]
+SPANS = 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Example:
     truth: Any = None  # the target as the user gave it
     group: str | None = None
     stream: Stream | None = None  # inputs that are read afresh for each batch
-    times: np.ndarray | None = None  # of the rows that the target is for
+    times: np.ndarray | None = None  # of the backbone's rows, or of those that the target is for
     extra_target: Any = None  # of a training video, if the head asks for one
 
 
@@ -50,19 +52,36 @@ def join_by_time(entries: Mapping[str, Arrays], max_rows: int | None) -> Arrays:
     Gives `clips` (rows, width), averaged down to `max_rows`, and `present` (rows,), all true until padded. For each
     further input `<role>.<array>` (its own rows, ...), and `<role>.row` (rows,): which of those belongs to each clip.
     """
-    clips, times = entries["backbone"]["features"], entries["backbone"]["times"]
-    centres, mean = times.mean(axis=1), clips.mean(axis=0, dtype=np.float32)
-    if max_rows and len(clips) > max_rows:
-        firsts = np.arange(max_rows) * len(clips) // max_rows
-        sizes = np.diff(firsts, append=len(clips))
-        clips = (np.add.reduceat(clips, firsts, dtype=np.float32) / sizes[:, None]).astype(clips.dtype)
-        centres = np.add.reduceat(centres, firsts) / sizes
-    inputs = {"mean": mean, "clips": clips, "present": np.ones(len(clips), bool)}
+    features, times = entries["backbone"]["features"], entries["backbone"]["times"]
+    clips, centres = averaged_down(features, max_rows), averaged_down(times, max_rows).mean(axis=1)
+    inputs = {"mean": features.mean(axis=0, dtype=np.float32), "clips": clips, "present": np.ones(len(clips), bool)}
     for role, arrays in entries.items():
         if role != "backbone":
             used, inputs[f"{role}.row"] = np.unique(nearest_rows(arrays["times"], centres), return_inverse=True)
-            inputs |= {f"{role}.{name}": array[used] for name, array in arrays.items() if name != "times"}
+            inputs |= {f"{role}.{name}": array[used] for name, array in arrays.items()}
     return inputs
+
+
+def hold_clips(entries: Mapping[str, Arrays]) -> Arrays:
+    """All clips, and what the linear baseline of any task reads."""
+    return join_by_time(entries, None) | span_means(entries, SPANS) | {"rows": entries["backbone"]["features"]}
+
+
+def averaged_down(rows: np.ndarray, max_rows: int | None) -> np.ndarray:
+    if not max_rows or len(rows) <= max_rows:
+        return rows
+    firsts = np.arange(max_rows) * len(rows) // max_rows
+    sums = np.add.reduceat(rows, firsts, dtype=np.promote_types(rows.dtype, np.float32))
+    return (sums / np.diff(firsts, append=len(rows))[:, None]).astype(rows.dtype)
+
+
+def by_video(
+    examples: Sequence[Example], predictions: Sequence[np.ndarray]
+) -> Iterator[tuple[list[Example], list[np.ndarray]]]:
+    """A video may have an example for each of several frames."""
+    for _, pairs in itertools.groupby(zip(examples, predictions, strict=True), lambda pair: pair[0].id):
+        video, said = zip(*pairs, strict=True)
+        yield list(video), list(said)
 
 
 def batches(

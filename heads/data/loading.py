@@ -29,7 +29,7 @@ class Loader:
     inputs: Inputs
     features: Mapping[str, FeatureSet]
     task: Task
-    truths: Mapping[str, Any]  # by id
+    truths: Mapping[str, Any]  # by id; none in prediction
     guide: Callable[[Arrays], Arrays] | None = None  # turns the `guide` role's entry into that input
 
     def load(self) -> list[Example]:
@@ -59,8 +59,8 @@ class Loader:
             entries["guide"] = self.guide(entries["guide"])
         stream = _stream(self.inputs, self.features, entries, needs.draw, row) if needs.draw else None
         extra = needs.extra_target(view.manifest, row) if needs.extra_target and training else None
-        held, truth = needs.hold(entries), self.truths[row.id]
-        plain = Example(row.id, row.split or "", row.category, 0, held, truth, row.group, stream, extra_target=extra)
+        held, truth, times = needs.hold(entries), self.truths.get(row.id), entries["backbone"]["times"]
+        plain = Example(row.id, row.split or "", row.category, 0, held, truth, row.group, stream, times, extra)
         return self.task.examples(plain, Loaded(view, row, self.features["backbone"], entries["backbone"]))
 
     def _require_clocks(self, entries: Mapping[str, Arrays]) -> None:

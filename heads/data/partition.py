@@ -11,10 +11,11 @@ from cache.store import FeatureSet
 from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 from data_manifests.manifest import SPLITS
-from data_manifests.splits import make_split
+from data_manifests.splits import make_folds, make_split
 from heads.data.examples import Example
 
 log = logging.getLogger("groupact")
+SMALL_SET = 300  # videos
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,27 @@ def with_splits(rows: list[Row], sources: Mapping[str, Source], column: str, tra
         for split in ("val", "test"):
             ids = [row.id for row in rows if row.split == split]
             log.info(f"  {split}: {', '.join(ids[:12]) or 'none'}{', ...' if len(ids) > 12 else ''}")
+        if len(rows) < SMALL_SET:
+            log.info("One split of so few videos is a noisy test. --folds 5 tests on every video once.")
     if train_on_val:
         rows = [replace(row, split="train") if row.split == "val" else row for row in rows]
     _refuse_shared_content(rows, sources)
     _warn_of_shared_groups(rows)
     return rows
+
+
+def folds_of(
+    rows: list[Row], sources: Mapping[str, Source], column: str, folds: int, with_val: bool
+) -> list[list[Row]]:
+    """Each fold's rows with their splits. The manifest's own test split is in none of them."""
+    pool = [row for row in rows if row.split != "test"]
+    if len(pool) < len(rows):
+        _refuse_shared_content(
+            [replace(row, split=row.split if row.split == "test" else "train") for row in rows], sources
+        )
+        log.info(f"The folds leave the test split, {count(len(rows) - len(pool), 'video')}, alone.")
+    made = make_folds(pool, [sources[row.id].digest for row in pool], column, folds, with_val)
+    return [[replace(row, split=splits[row.id]) for row in pool] for splits in made]
 
 
 def held_out_from(used: list[UsedRow], rows: list[Row], sources: Mapping[str, Source]) -> list[Row]:

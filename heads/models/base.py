@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from cache.store import FeatureSet
 from data_manifests.options import Options, option
-from heads.data.examples import Batch, Example
-from heads.data.roles import Needs
+from heads.data.examples import Batch, Example, hold_clips
+from heads.data.roles import CLIPS, Needs
 from heads.tasks import Task
 
 SPREAD_FLOOR = 0.1  # of the mean spread: a feature that barely moves in training must not explode later
@@ -45,7 +45,7 @@ class Head(nn.Module):
     task_type: ClassVar[type[Task]]
     settings_type: ClassVar[type[Training]] = Training
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    prediction_batch: ClassVar[int] = 8
+    prediction_batch: ClassVar[int] = 1  # of val videos, during training
     has_trained: Tensor  # 1 from the first step on, so that an untrained head can be exactly its linear start
 
     def __init__(self, settings: Any, widths: Mapping[str, int]) -> None:
@@ -59,7 +59,7 @@ class Head(nn.Module):
 
     @classmethod
     def needs(cls, settings: Any) -> Needs:
-        raise NotImplementedError
+        return Needs({"backbone": CLIPS}, hold_clips)
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
@@ -98,7 +98,20 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def predict(self, batch: Batch) -> Tensor:
+        """For each video a score, each class's probability, or each row's class."""
         raise NotImplementedError
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        """What reports and overlays can draw of a batch of one video. All are optional.
+
+        `time_attention` (rows,); `actor_edges` (key frames, actors, actors); `attention` (frames, tokens, H, W); and
+        `representation` (width,), from which the label is read.
+        """
+        return {}
+
+    @classmethod
+    def has_loss(cls) -> bool:
+        return cls.loss is not Head.loss
 
 
 def kaiming_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:

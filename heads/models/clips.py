@@ -89,28 +89,43 @@ class ClipEncoder(nn.Module):
                 self.standardise_guide.fit(each["guide.features"] for each in inputs)
 
     def forward(self, batch: Batch) -> Tensor:
-        # One mask for the whole video, since masks that differ between its clips would average out.
-        kept = self.dropout(torch.ones_like(batch["clips"][:, :1]))
-        clips, present = self.adapter(self.standardise(batch["clips"]) * kept), batch["present"]
+        clips = self._clips(batch)
         if self.settings.guide == "none":
             return clips
-        seen = present[:, None]
-        if self.chunks > 1:  # padding falls into chunks of its own
-            chunk = torch.arange(present.shape[1], device=present.device) * self.chunks // present.sum(1, keepdim=True)
-            seen = chunk[:, :, None] == chunk[:, None]
-        return self.fusion(clips, self._guide(clips, batch), seen)
+        return self.fusion(clips, self._guide(clips, batch), self._seen(batch["present"]))
 
     def mean(self, batch: Batch) -> Tensor:
         present = batch["present"][..., None]
         return (self(batch) * present).sum(1) / present.sum(1)
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        if self.settings.guide == "none":
+            return {}
+        attention = self.fusion.attention(self._guide(self._clips(batch), batch), self._seen(batch["present"]))
+        edges = {"actor_edges": self.graph.mean_edges(*self._actors(batch))} if self.settings.guide == "group" else {}
+        return {"time_attention": attention[0], **edges}
+
+    def _clips(self, batch: Batch) -> Tensor:
+        # One mask for the whole video, since masks that differ between its clips would average out.
+        kept = self.dropout(torch.ones_like(batch["clips"][:, :1]))
+        return self.adapter(self.standardise(batch["clips"]) * kept)
+
+    def _seen(self, present: Tensor) -> Tensor:
+        if self.chunks == 1:
+            return present[:, None]
+        chunk = torch.arange(present.shape[1], device=present.device) * self.chunks // present.sum(1, keepdim=True)
+        return chunk[:, :, None] == chunk[:, None]  # padding falls into chunks of its own
 
     def _guide(self, clips: Tensor, batch: Batch) -> Tensor:
         if self.settings.guide == "self":
             return clips
         if self.settings.guide != "group":
             return self.standardise_guide(batch["guide.features"]).take_along_dim(batch["guide.row"][..., None], dim=1)
+        groups = self.graph(*self._actors(batch)).unflatten(0, batch["actors.valid"].shape[:2])
+        return groups.take_along_dim(batch["actors.row"][..., None], dim=1)  # clips may share a key frame
+
+    def _actors(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The relation graph's inputs, with all videos' key frames in one line."""
         valid, boxes = batch["actors.valid"], batch["actors.boxes"]  # (batch, key frames, actors)
         actors = self.embed_actors(self.standardise_guide(batch["actors.features"][valid]))
-        centres = (boxes[..., :2] + boxes[..., 2:]) / 2
-        groups = self.graph(actors, centres.flatten(0, 1), valid.flatten(0, 1)).unflatten(0, valid.shape[:2])
-        return groups.take_along_dim(batch["actors.row"][..., None], dim=1)  # clips may share a key frame
+        return actors, ((boxes[..., :2] + boxes[..., 2:]) / 2).flatten(0, 1), valid.flatten(0, 1)

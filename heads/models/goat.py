@@ -1,6 +1,8 @@
 """GOAT (Zhang et al., 2023): a graph over each clip's actors decides how the clips attend to each other."""
 
 import math
+from collections.abc import Iterable, Iterator
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -27,23 +29,29 @@ class RelationGraph(nn.Module):
 
         `actors` (people, width) holds the valid slots only; `centres` is (frames, slots, 2).
         """
-        x = actors.new_zeros(*valid.shape, actors.shape[1]).index_put_((valid,), actors)
-        near = (centres[:, :, None] - centres[:, None]).norm(dim=-1) <= self.reach
-        edges = (near & valid[:, None]) | torch.eye(valid.shape[1], dtype=torch.bool, device=valid.device)
-        weights = [self.theta.weight, self.theta.bias, self.phi.weight, self.phi.bias, self.transform.weight]
-        total = x
+        total = x = _in_slots(actors, valid)
         # One graph at a time, since all at once would not fit in a CPU's caches.
-        for parts, gain, shift in zip(
-            zip(*(each.chunk(self.graphs) for each in weights), strict=True),
-            self.norm_weight,
-            self.norm_bias,
-            strict=True,
-        ):
-            theta, phi = F.linear(x, *parts[:2]), F.linear(x, *parts[2:4])
-            scores = (theta @ phi.mT / math.sqrt(theta.shape[-1])).masked_fill(~edges, -math.inf)
-            gathered = scores.softmax(-1) @ F.linear(x, parts[4])
+        graphs = self._edges(x, centres, valid), self.transform.weight.chunk(self.graphs)
+        for edges, transform, gain, shift in zip(*graphs, self.norm_weight, self.norm_bias, strict=True):
+            gathered = edges @ F.linear(x, transform)
             total = total + F.layer_norm(gathered, gain.shape, gain.to(gathered), shift.to(gathered)).relu_()
         return (total * valid[..., None]).sum(1) / valid.sum(1, keepdim=True).clamp(min=1)
+
+    def mean_edges(self, actors: Tensor, centres: Tensor, valid: Tensor) -> Tensor:
+        """(frames, slots, slots): how much each actor takes from each, over all graphs."""
+        return torch.stack(list(self._edges(_in_slots(actors, valid), centres, valid))).mean(0)
+
+    def _edges(self, x: Tensor, centres: Tensor, valid: Tensor) -> Iterator[Tensor]:
+        near = (centres[:, :, None] - centres[:, None]).norm(dim=-1) <= self.reach
+        allowed = (near & valid[:, None]) | torch.eye(valid.shape[1], dtype=torch.bool, device=valid.device)
+        weights = [self.theta.weight, self.theta.bias, self.phi.weight, self.phi.bias]
+        for parts in zip(*(each.chunk(self.graphs) for each in weights), strict=True):
+            theta, phi = F.linear(x, *parts[:2]), F.linear(x, *parts[2:])
+            yield (theta @ phi.mT / math.sqrt(theta.shape[-1])).masked_fill(~allowed, -math.inf).softmax(-1)
+
+
+def _in_slots(actors: Tensor, valid: Tensor) -> Tensor:
+    return actors.new_zeros(*valid.shape, actors.shape[1]).index_put_((valid,), actors)
 
 
 class TemporalFusion(nn.Module):
@@ -64,6 +72,15 @@ class TemporalFusion(nn.Module):
             queries, keys, clips = layer(queries, keys, clips, seen)
         return clips
 
+    def attention(self, guide: Tensor, seen: Tensor) -> Tensor:
+        """(batch, rows): how much the clips draw on each, over all layers and heads. 1 is an even share."""
+        queries, keys, drawn = self.query(guide), self.key(guide), []
+        for layer in cast(Iterable[FusionLayer], self.layers):
+            queries, keys = layer.query(queries), layer.key(keys)
+            q, k = layer.by_head(queries), layer.by_head(keys)
+            drawn.append((q @ k.mT / math.sqrt(q.shape[-1])).masked_fill(~seen[:, None], -math.inf).softmax(-1).sum(2))
+        return torch.cat(drawn, dim=1).mean(1)
+
 
 class FusionLayer(nn.Module):
     def __init__(self, width: int, heads: int, positions: int | None) -> None:
@@ -75,7 +92,10 @@ class FusionLayer(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor, clips: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         queries, keys = self.query(queries), self.key(keys)
-        q, k, v = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in (queries, keys, clips))
+        q, k, v = map(self.by_head, (queries, keys, clips))
         mixed = clips + F.scaled_dot_product_attention(q, k, v, seen[:, None]).transpose(1, 2).flatten(2)
         normed = self.norm(mixed.reshape(-1, self.positions or mixed.shape[1], mixed.shape[2]))
         return queries, keys, self.out(normed.view(mixed.shape))
+
+    def by_head(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, (self.heads, -1)).transpose(1, 2)

@@ -19,6 +19,9 @@ class Classes:
     def number(self, name: str) -> int | None:
         return self._numbers.get(plain_spelling(name))
 
+    def spelling(self, name: str) -> str:
+        return name if (known := self.number(name)) is None else self.names[known]
+
 
 def listed(names: Iterable[str]) -> str:
     distinct = sorted(set(names))

@@ -2,17 +2,13 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import Any, ClassVar
 
-import cv2
 import numpy as np
-from scipy.ndimage import maximum_filter
-from scipy.optimize import linear_sum_assignment
 
 from cache.entry import Arrays
 from data_manifests import InputError, Manifest, Row
@@ -20,18 +16,14 @@ from data_manifests.media import VIDEO_SUFFIXES
 from data_manifests.polygons import Formation, read_formations
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
+from heads.results.intervals import Figure, Metrics, Resampling, ratio
+from heads.results.outcomes import Answer, Outcome
 from heads.tasks import Loaded, Predictions, Task
-from heads.tasks.figures import Metrics, results_table, with_interval
 from pipeline.extractors.patches import GRID, Patches
 
 THRESHOLD = 0.5
 MATCHING_PATCHES = 1.0  # how near a found vertex must be to a true one
 HITS, SAID, TRUE, OVERLAP, POLYGONS = range(5)  # places in a video's tally
-FIGURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "vertex_precision": lambda tallies: 100 * tallies[..., HITS].sum(-1) / tallies[..., SAID].sum(-1),
-    "vertex_recall": lambda tallies: 100 * tallies[..., HITS].sum(-1) / tallies[..., TRUE].sum(-1),
-    "polygon_iou": lambda tallies: 100 * tallies[..., OVERLAP].sum(-1) / tallies[..., POLYGONS].sum(-1),
-}
 
 
 class PolygonsTask(Task):
@@ -39,7 +31,12 @@ class PolygonsTask(Task):
 
     column = "polygons"
     baseline = "per-patch"
-    main_metric = ("polygon_iou", "polygon IoU", 1)
+    figures: ClassVar = {
+        "vertex_precision": Figure("vertex precision", 1, ratio(HITS, SAID), "percent", "Found corners that are real."),
+        "vertex_recall": Figure("vertex recall", 1, ratio(HITS, TRUE), "percent", "Real corners that are found."),
+        "polygon_iou": Figure("polygon IoU", 1, ratio(OVERLAP, POLYGONS), "percent", "How well the shapes overlap."),
+    }
+    main_figure = "polygon_iou"
     prediction_columns = ("time", "truth", "prediction")
 
     def __init__(self, train: Sequence[UsedRow], settings: object) -> None:
@@ -55,17 +52,16 @@ class PolygonsTask(Task):
         return sum(len(formation.vertices) for formation in truth)
 
     def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
-        numbers, held = [_frame_number(each, loaded) for each in plain.truth], loaded.arrays["frame"].tolist()
+        held = loaded.arrays["frame"].tolist()
+        if plain.truth is None:
+            return [_of_frame(plain, loaded, row, []) for row in range(len(held))]
+        numbers = _frame_numbers(plain.truth, loaded)
         step = loaded.features.recipe.settings.get("step", 1)
         is_part = loaded.row.start > 0 or loaded.row.end is not None  # other rows may have the file's other frames
         examples = []
         for formation, number in zip(plain.truth, numbers, strict=True):
             if number in held:
-                row, vertices = held.index(number), np.array(formation.vertices).reshape(-1, 2)
-                times, stream = loaded.arrays["times"][[row]], partial(_read_frame, replace(loaded, arrays={}), row)
-                examples.append(
-                    replace(plain, target=patch_targets(vertices), truth=vertices, times=times, stream=stream)
-                )
+                examples.append(_of_frame(plain, loaded, held.index(number), formation.vertices))
             elif not is_part or held[0] - step < number < held[-1] + step:
                 raise _not_extracted(formation, number, numbers, loaded)
         if not examples:
@@ -75,33 +71,41 @@ class PolygonsTask(Task):
         return examples
 
     def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
-        assert example.times is not None
-        polygons = (
-            "; ".join(f"({x:.4f} {y:.4f})" for x, y in each) for each in (example.truth, polygon_of(prediction))
-        )
-        return [[round(example.times[0, 0], 6), *polygons]]
+        true, said = _timed(example, example.truth), _timed(example, polygon_of(prediction))
+        return [[true["time"], written(true["vertices"]), written(said["vertices"])]]
+
+    def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
+        return {"polygons": list(map(_timed, video, map(polygon_of, predictions)))}
+
+    def shown_truth(self, video: Sequence[Example]) -> list[dict[str, Any]]:
+        return [_timed(frame, frame.truth) for frame in video]
+
+    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+        pairs = zip(video, predictions, strict=True)
+        return np.sum([frame_tally(frame.truth, polygon_of(said)) for frame, said in pairs], axis=0).tolist()
 
     def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
-        total = _tallies(examples, predictions).sum(0)
+        total = self.tallies(examples, predictions).sum(0)
         return float(100 - 200 * total[HITS] / max(1, total[SAID] + total[TRUE]))
 
-    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
-        tallies = _tallies(examples, predictions)
-        metrics: Metrics = {"videos": len(tallies), "frames": len(examples)}
-        for name, figure in FIGURES.items():
-            metrics |= with_interval(name, figure, tallies)
-        return metrics
+    @classmethod
+    def details(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
+        return {"frames": sum({each.id: len(each.truth) for each in outcomes}.values())}
 
-    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
-        iou = FIGURES["polygon_iou"]
-        return with_interval(
-            "polygon_iou_gain", lambda a, b: iou(a) - iou(b), _tallies(test, head), _tallies(test, baseline)
-        )
 
-    def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
-        return [
-            results_table(head, metrics, {name: (name.replace("_", " ").replace("iou", "IoU"), 1) for name in FIGURES})
-        ]
+def _of_frame(plain: Example, loaded: Loaded, row: int, corners: Sequence[tuple[float, float]]) -> Example:
+    vertices, stream = np.array(corners).reshape(-1, 2), partial(_read_frame, replace(loaded, arrays={}), row)
+    times = loaded.arrays["times"][[row]]
+    return replace(plain, target=patch_targets(vertices), truth=vertices, times=times, stream=stream)
+
+
+def _timed(frame: Example, vertices: np.ndarray) -> dict[str, Any]:
+    assert frame.times is not None
+    return {"time": round(float(frame.times[0, 0]), 6), "vertices": vertices.astype(float).round(4).tolist()}
+
+
+def written(vertices: Sequence[Sequence[float]]) -> str:
+    return "; ".join(f"({x:.4f} {y:.4f})" for x, y in vertices)
 
 
 def patch_targets(vertices: np.ndarray) -> np.ndarray:
@@ -116,25 +120,28 @@ def patch_targets(vertices: np.ndarray) -> np.ndarray:
 def polygon_of(prediction: np.ndarray) -> np.ndarray:
     """The convex hull of the vertices that are found, as x, y in 0..1. Neighbouring patches give one vertex."""
     grid = prediction.reshape(GRID, GRID, 3)
-    rows, columns = np.nonzero((grid[..., 0] >= THRESHOLD) & (grid[..., 0] == maximum_filter(grid[..., 0], 3)))
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(grid[..., 0], 1, mode="edge"), (3, 3)).max((2, 3))
+    rows, columns = np.nonzero((grid[..., 0] >= THRESHOLD) & (grid[..., 0] == around))
     return _hull(((np.stack([columns, rows], axis=1) + 0.5 + grid[rows, columns, 1:]) / GRID).clip(0, 1))
 
 
 def _hull(points: np.ndarray) -> np.ndarray:
+    import cv2  # slow to import, and the other tasks do without
+
     return cv2.convexHull(points.astype(np.float32))[:, 0] if len(points) else points
 
 
-def _tallies(examples: Sequence[Example], predictions: Predictions) -> np.ndarray:
-    by_video: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(5))
-    for example, prediction in zip(examples, predictions, strict=True):
-        true, said = example.truth, polygon_of(prediction)
-        near = np.linalg.norm(true[:, None] - said, axis=-1) * GRID <= MATCHING_PATCHES
-        hits = near[linear_sum_assignment(near, maximize=True)].sum()
-        by_video[example.id] += [hits, len(said), len(true), _overlap(_hull(true), said), max(len(true), len(said)) > 2]
-    return np.stack(list(by_video.values()))
+def frame_tally(true: np.ndarray, said: np.ndarray) -> list[float]:
+    from scipy.optimize import linear_sum_assignment
+
+    near = np.linalg.norm(true[:, None] - said, axis=-1) * GRID <= MATCHING_PATCHES
+    hits = near[linear_sum_assignment(near, maximize=True)].sum()
+    return [hits, len(said), len(true), _overlap(_hull(true), _hull(said)), max(len(true), len(said)) > 2]
 
 
 def _overlap(a: np.ndarray, b: np.ndarray) -> float:
+    import cv2
+
     if min(len(a), len(b)) < 3:
         return 0.0
     a, b = 1000 * a, 1000 * b  # OpenCV's tolerances are meant for pixels
@@ -142,21 +149,26 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> float:
     return shared / (cv2.contourArea(a) + cv2.contourArea(b) - shared)
 
 
-def _frame_number(formation: Formation, loaded: Loaded) -> int:
-    """In a folder, the image's place. In a video file, the number in the image's name."""
-    stamp, stem = loaded.view.sources.stamps.get(loaded.row.id), PurePath(formation.image).stem
-    if stamp and stamp.frames:
-        stems = [name.rpartition(".")[0] for name in stamp.frames]
-        if stem not in stems:
-            raise InputError(f"{formation.file} is for {formation.image}, which is not a frame of {loaded.row.video}.")
-        return stems.index(stem)
-    if not stamp and PurePath(loaded.row.video or "").suffix.lower() not in VIDEO_SUFFIXES:
-        raise InputError(f"The frame folder {loaded.row.video} is needed, to find {formation.image} in it.")
-    if not (digits := re.findall(r"\d+", stem)):
-        raise InputError(
-            f"{formation.file}: the name {formation.image} must end in its frame's number, counted from 0."
-        )
-    return int(digits[-1])
+def _frame_numbers(formations: Sequence[Formation], loaded: Loaded) -> list[int]:
+    """In a folder, each image's place. In a video file, the number in the image's name."""
+    stamp, video = loaded.view.sources.stamps.get(loaded.row.id), loaded.row.video
+    places = {name.rpartition(".")[0]: place for place, name in enumerate(stamp.frames or [])} if stamp else {}
+
+    def number_of(formation: Formation) -> int:
+        stem = PurePath(formation.image).stem
+        if places:
+            if stem not in places:
+                raise InputError(f"{formation.file} is for {formation.image}, which is not a frame of {video}.")
+            return places[stem]
+        if not stamp and PurePath(video or "").suffix.lower() not in VIDEO_SUFFIXES:
+            raise InputError(f"The frame folder {video} is needed, to find {formation.image} in it.")
+        if not (digits := re.findall(r"\d+", stem)):
+            raise InputError(
+                f"{formation.file}: the name {formation.image} must end in its frame's number, counted from 0."
+            )
+        return int(digits[-1])
+
+    return list(map(number_of, formations))
 
 
 def _not_extracted(formation: Formation, number: int, numbers: list[int], loaded: Loaded) -> InputError:

@@ -1,40 +1,64 @@
-"""How well did the group do? Spearman's rank correlation and R-l2, with bootstrap intervals."""
+"""How well did the group do? Spearman's rank correlation, R-l2 and the typical error."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy.stats import rankdata
 
 from data_manifests import InputError
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
+from heads.results.intervals import Figure, Metrics, Resampling, number
+from heads.results.outcomes import Answer, Outcome
+from heads.results.wording import shown
 from heads.tasks import Loaded, Predictions, Task
 from heads.tasks.classes import Classes, listed
-from heads.tasks.figures import Metrics, number, results_table, shown, with_interval
 
 log = logging.getLogger("groupact")
 MIN_TRAINING_VIDEOS = 3
+TRUE, SAID, TRAINING_MEAN = range(3)  # places in a video's tally
 
 
-def spearman(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    """Along the last axis, with average ranks for ties. NaN where either side is constant."""
-    a, b = (rankdata(each, axis=-1) - (each.shape[-1] + 1) / 2 for each in (truth, prediction))
-    with np.errstate(invalid="ignore"):
-        return (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+def spearman(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """With average ranks for ties. NaN where either side is constant."""
+    a, b = (_centred_ranks(tallies[:, side], weights) for side in (TRUE, SAID))
+    return (weights * a * b).sum(1) / np.sqrt((weights * a * a).sum(1) * (weights * b * b).sum(1))
 
 
-def relative_l2(truth: np.ndarray, prediction: np.ndarray, score_range: float) -> np.ndarray:
+def _centred_ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """As if each value were repeated as often as its weight says."""
+    _, places, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    tied = np.add.reduceat(weights[:, np.argsort(values)], sizes.cumsum() - sizes, axis=1)
+    return (tied.cumsum(1) - (tied + weights.sum(1, keepdims=True)) / 2)[:, places]
+
+
+def relative_l2(tallies: np.ndarray, weights: np.ndarray, said: int = SAID) -> np.ndarray:
     """100 times the mean squared error in units of the range of the evaluated split's true scores."""
-    return 100 * np.square((prediction - truth) / (score_range or np.nan)).mean(-1)
+    errors = (tallies[:, said] - tallies[:, TRUE]) / (np.ptp(tallies[:, TRUE]) or np.nan)
+    return 100 * weights @ np.square(errors) / weights.sum(1)
+
+
+def absolute_error(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights @ abs(tallies[:, SAID] - tallies[:, TRUE]) / weights.sum(1)
 
 
 class ScoreTask(Task):
     column = "score"
     baseline = "ridge"
-    main_metric = ("spearman", "Spearman", 3)
+    figures: ClassVar = {
+        "spearman": Figure(
+            "Spearman", 3, spearman, "correlation", "How well it ranks the videos: 1 is the true order, 0 is chance."
+        ),
+        "r_l2": Figure(
+            "R-l2 x100", 2, relative_l2, "error", "Squared error, relative to the range of the true scores."
+        ),
+        "mae": Figure("typical error", 2, absolute_error, "error", "How far off a score is on average, in points."),
+    }
+    main_figure = "spearman"
+    blind_guess = ("mean score", "r_l2", Figure("", 2, partial(relative_l2, said=TRAINING_MEAN), "error"))
 
     def __init__(self, train: Sequence[UsedRow], settings: object = None) -> None:
         self.scores = np.array([row.target for row in train])
@@ -54,10 +78,19 @@ class ScoreTask(Task):
         """`category` is its number, or one past the last if training has no such category."""
         known = self.categories.number(plain.category or "")
         category = np.array([len(self.categories) if known is None else known])
-        return [replace(plain, target=plain.truth, inputs=plain.inputs | {"category": category})]
+        return [replace(plain, target=plain.truth or 0.0, inputs=plain.inputs | {"category": category})]
+
+    def described(self) -> dict[str, Any]:
+        return {"training_range": [float(self.scores.min()), float(self.scores.max())]}
+
+    def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
+        return {"score": float(str(np.float32(predictions[0])))}  # the shortest digits that give this float32
+
+    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+        return [float(video[0].target), self.answer(video, predictions)["score"], float(self.scores.mean())]
 
     def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
-        return [[example.truth, float(str(np.float32(prediction)))]]  # the shortest digits that give this float32
+        return [[example.truth, self.answer([example], [prediction])["score"]]]
 
     def warn(self, examples: Sequence[Example]) -> None:
         if new := [
@@ -66,57 +99,33 @@ class ScoreTask(Task):
             log.warning(f"Training has no video of the category {listed(new)}, so its scores may be far off.")
 
     def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
-        return float(np.sqrt(np.square(_truth(examples) - predictions).mean()))  # ranks of a few videos are too noisy
+        """Ranks of a few videos are too noisy to choose by."""
+        return float(np.sqrt(np.square(np.array([each.target for each in examples]) - predictions).mean()))
 
-    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
-        truth, guess = _truth(examples), np.array(predictions)
-        metrics = {
-            "videos": len(examples),
-            **with_interval("spearman", spearman, truth, guess),
-            **with_interval("r_l2", lambda true, said: relative_l2(true, said, np.ptp(truth)), truth, guess),
+    @classmethod
+    def details(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
+        categories = sorted({each.category or "" for each in outcomes})
+        if len(categories) < 2:
+            return {}
+        by_category = {
+            name or "(none)": resampling.measure(
+                "rho", cls.figures["spearman"], [each for each in outcomes if (each.category or "") == name]
+            )["rho"]
+            for name in categories
         }
-        categories = np.array([example.category or "(none)" for example in examples])
-        if len(set(categories)) > 1:
-            each = {
-                str(name): spearman(truth[categories == name], guess[categories == name])
-                for name in np.unique(categories)
-            }
-            defined = np.array([rho for rho in each.values() if np.isfinite(rho)]).clip(-0.999, 0.999)
-            metrics["spearman_by_category"] = {name: number(rho) for name, rho in each.items()}
-            metrics["spearman_fisher_mean"] = number(np.tanh(np.arctanh(defined).mean())) if len(defined) else None
-        return metrics
+        defined = np.clip([rho for rho in by_category.values() if rho is not None], -0.999, 0.999)
+        mean = number(np.tanh(np.arctanh(defined).mean())) if len(defined) else None
+        return {"spearman_by_category": by_category, "spearman_fisher_mean": mean}
 
-    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
-        truth = _truth(test)
-        constant = np.full(len(test), self.scores.mean())
-        return {
-            **with_interval(
-                "spearman_gain",
-                lambda t, h, b: spearman(t, h) - spearman(t, b),
-                truth,
-                np.array(head),
-                np.array(baseline),
-            ),
-            "r_l2_of_mean_score": number(relative_l2(truth, constant, np.ptp(truth))),
-        }
-
-    def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
-        table = results_table(head, metrics, {"spearman": ("Spearman", 3), "r_l2": ("R-l2 x100", 2)})
-        if test := metrics.get("test"):
-            table.append(["mean score", "test", str(test["videos"]), "-", shown(test, "r_l2_of_mean_score", 2)])
-        return [table]
-
-    def remarks(self, head: str, test: Metrics) -> list[str]:
+    @classmethod
+    def remarks(cls, settings: Mapping[str, Any], test: Metrics) -> list[str]:
         lines = []
         if by_category := test.get("spearman_by_category"):
             listed = ", ".join(f"{name} {shown(by_category, name, 3)}" for name in by_category)
             lines.append(f"Test Spearman by category: {listed}; Fisher mean {shown(test, 'spearman_fisher_mean', 3)}.")
         if test["r_l2"] is not None and test["r_l2"] >= test["r_l2_of_mean_score"]:
             lines.append(
-                f"Its errors are no smaller than those of always predicting the mean score. Do not rely on {head}."
+                "Its errors are no smaller than those of always predicting the mean score. "
+                f"Do not rely on {settings['head']}."
             )
         return lines
-
-
-def _truth(examples: Sequence[Example]) -> np.ndarray:
-    return np.array([example.target for example in examples])

@@ -1,9 +1,10 @@
 """Lea et al.'s measures of a segmentation. A video is first reduced to a tally, so that videos can be resampled."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
+
+from heads.results.intervals import Figure, ratio
 
 OVERLAPS = (10, 25, 50)  # percent
 RIGHT, ROWS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a tally; SEGMENTS counts true and predicted ones
@@ -37,12 +38,14 @@ def _levenshtein(a: np.ndarray, b: np.ndarray) -> int:
     return int(distances[-1])
 
 
-def _f1(place: int, tallies: np.ndarray) -> np.ndarray:
-    return 200 * tallies[..., place].sum(-1) / tallies[..., SEGMENTS].sum(-1).clip(min=1)
+def _f1(place: int, least: int) -> Figure:
+    meaning = f"How well it finds the actions, where a find must overlap the true one by {least}%."
+    hits = ratio(FIRST_HITS + place, SEGMENTS, 200)
+    return Figure(f"F1@{least}", 1, lambda tallies, weights: np.nan_to_num(hits(tallies, weights)), "percent", meaning)
 
 
-FIGURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # from (..., videos, tally)
-    "accuracy": lambda tallies: 100 * tallies[..., RIGHT].sum(-1) / tallies[..., ROWS].sum(-1),
-    "edit": lambda tallies: tallies[..., EDIT].mean(-1),
-    **{f"f1_{least}": partial(_f1, FIRST_HITS + place) for place, least in enumerate(OVERLAPS)},
+FIGURES = {
+    "accuracy": Figure("accuracy", 1, ratio(RIGHT, ROWS), "percent", "The share of the time that has the right label."),
+    "edit": Figure("edit", 1, ratio(EDIT, factor=1), "percent", "How well it gets the order of the actions."),
+    **{f"f1_{least}": _f1(place, least) for place, least in enumerate(OVERLAPS)},
 }

@@ -1,7 +1,7 @@
 """When does each action happen? Accuracy over rows, edit score and F1 at three overlaps, in percent."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,14 +12,14 @@ from data_manifests.options import Options, option
 from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at, read_segments
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
+from heads.results.intervals import Metrics, unweighted
+from heads.results.outcomes import Answer
 from heads.tasks import Loaded, Predictions, Task
 from heads.tasks.classes import Classes, listed
-from heads.tasks.figures import Metrics, results_table, with_interval
 from heads.tasks.segment_metrics import FIGURES, runs_of, tally
 from pipeline.sampling import LATE_END_ALLOWED
 
 log = logging.getLogger("groupact")
-TITLES = {"accuracy": "accuracy", "edit": "edit", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class SegmentSettings(Options):
 class SegmentsTask(Task):
     column = "segments"
     baseline = "per-row"
-    main_metric = ("f1_50", "F1@50", 1)
+    figures = FIGURES
+    main_figure = "f1_50"
     needs_clock = True
     prediction_columns = ("start", "end", "prediction")
 
@@ -64,57 +65,54 @@ class SegmentsTask(Task):
 
     def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
         """Each row takes the label at its centre. A label that training never saw gets a negative number."""
-        times, segments = loaded.arrays["times"], plain.truth
+        times, segments = loaded.arrays["times"], plain.truth or []
         centres = times.mean(axis=1)
         if segments and _ends_together(segments, times, loaded):
             centres = centres.clip(max=segments[-1].end - 1e-9)
         names, places = np.unique(labels_at(segments, centres), return_inverse=True)
         numbers = [self.classes.number(name) for name in names]
         target = np.array([-1 - place if known is None else known for place, known in enumerate(numbers)])[places]
-        return [replace(plain, target=target, times=times)]
+        return [replace(plain, target=target)]
 
     def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
         assert example.times is not None
         centres = example.times.mean(axis=1)
         edges = np.concatenate([example.times[0, :1], (centres[1:] + centres[:-1]) / 2, example.times[-1, 1:]]).round(6)
         return [
-            [edges[first], edges[stop], self.classes.names[int(label)]] for first, stop, label in runs_of(prediction)
+            [float(edges[first]), float(edges[stop]), self.classes.names[int(label)]]
+            for first, stop, label in runs_of(prediction)
         ]
+
+    def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
+        return {"segments": [Segment(*cells)._asdict() for cells in self.prediction_rows(video[0], predictions[0])]}
+
+    def shown_truth(self, video: Sequence[Example]) -> list[dict[str, Any]]:
+        return [each._replace(label=self.classes.spelling(each.label))._asdict() for each in video[0].truth]
+
+    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+        return tally(np.asarray(video[0].target), predictions[0].astype(int), self.background).tolist()
 
     def warn(self, examples: Sequence[Example]) -> None:
         if unseen := [
-            each.label for example in examples for each in example.truth if self.classes.number(each.label) is None
+            each.label
+            for example in examples
+            for each in example.truth or []
+            if self.classes.number(each.label) is None
         ]:
             log.warning(
                 f"Training has no segment labelled {listed(unseen)}. Those in val or test will count as missed."
             )
 
     def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
-        tallies = self._tallies(examples, predictions)
-        return float(100 - np.mean([FIGURES[name](tallies) for name in ("accuracy", "edit", "f1_50")]))
-
-    def metrics(self, examples: Sequence[Example], predictions: Predictions) -> Metrics:
-        tallies, metrics = self._tallies(examples, predictions), dict[str, Any](videos=len(examples))
-        for name, figure in FIGURES.items():
-            metrics |= with_interval(name, figure, tallies)
-        return metrics
-
-    def comparison(self, test: Sequence[Example], head: Predictions, baseline: Predictions) -> Metrics:
-        f1: Callable[[np.ndarray], np.ndarray] = FIGURES["f1_50"]
-        return with_interval(
-            "f1_50_gain", lambda a, b: f1(a) - f1(b), self._tallies(test, head), self._tallies(test, baseline)
+        tallies = self.tallies(examples, predictions)
+        return float(
+            100 - np.mean([unweighted(FIGURES[name].compute, tallies) for name in ("accuracy", "edit", "f1_50")])
         )
 
-    def tables(self, head: str, metrics: Metrics) -> list[list[list[str]]]:
-        return [results_table(head, metrics, {name: (title, 1) for name, title in TITLES.items()})]
-
-    def verdict(self, head: str, metrics: Metrics) -> list[str]:
-        background = listed(self.described()["background"])
-        return [*super().verdict(head, metrics), f"Edit and F1 leave out {background}; --background names others."]
-
-    def _tallies(self, examples: Sequence[Example], predictions: Predictions) -> np.ndarray:
-        pairs = zip(examples, predictions, strict=True)
-        return np.stack([tally(np.asarray(each.target), guess.astype(int), self.background) for each, guess in pairs])
+    @classmethod
+    def verdict(cls, settings: Mapping[str, Any], metrics: Metrics) -> list[str]:
+        left_out = f"Edit and F1 leave out {listed(settings['background'])}; --background names others."
+        return [*super().verdict(settings, metrics), left_out]
 
 
 def _ends_together(segments: list[Segment], times: np.ndarray, loaded: Loaded) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from data_manifests import InputError
 from data_manifests.options import Options, flag, option
+from pipeline.plugins import source_file
 from pipeline.sampling import Sampling
 from pipeline.video.base import Size, View
 
@@ -44,10 +45,11 @@ class Upstream:
 @dataclass(frozen=True)
 class Extractor(Options):
     kind: ClassVar[str]
-    version: ClassVar[int]  # raise it whenever the same settings would give other numbers
+    version: ClassVar[int] = 1  # raise it whenever the same settings would give other numbers
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     gpu_batch_size: ClassVar[int] = 16
-    cheaper: ClassVar[str]  # options to suggest when a job will take hours
+    weights_option: ClassVar[str] = "weights"  # the one that may name a local file
+    cheaper: ClassVar[str] = "fewer rows"  # options to suggest when a job will take hours
     bulky: ClassVar[bool] = False  # state every job's size, not only a large one's
 
     precision: Literal["fast", "exact"] = option("fast", "fast uses bfloat16 where the hardware gains; exact, float32.")
@@ -96,13 +98,21 @@ class Extractor(Options):
     def summary(self, tallies: np.ndarray) -> str:
         raise NotImplementedError
 
+    @classmethod
+    def plugin_file(cls) -> Path | None:
+        """Where it is defined, if it is a user's own."""
+        return None if cls.__module__.startswith("pipeline.") else source_file(cls)
+
     def command(self, name: str) -> str:
-        words = ["pipe", f"extract-{self.kind}"]
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value != field.default:
-                words += [flag(field.name)] if value is True else [flag(field.name), str(value)]
-        return shlex.join(words if name == self.default_name else [*words, "--name", name])
+        changed = {
+            each.name: value for each in dataclasses.fields(self) if (value := getattr(self, each.name)) != each.default
+        }
+        changed |= {} if name == self.default_name else {"name": name}
+        if plugin := self.plugin_file():
+            assignments = [word for each, value in changed.items() for word in ("--set", f"{self.kind}.{each}={value}")]
+            return shlex.join(["pipe", "extract", self.kind, *assignments, "--plugin", str(plugin)])
+        flags = [[flag(each)] if value is True else [flag(each), str(value)] for each, value in changed.items()]
+        return shlex.join(["pipe", f"extract-{self.kind}", *(word for words in flags for word in words)])
 
     def _resolve_path(self, option_name: str) -> None:
         """Make an option that names a local file absolute, so that the saved command works from any folder."""

@@ -65,6 +65,7 @@ class Boxes(KeyFrameExtractor):
     kind = "boxes"
     version = 1
     gpu_batch_size = 8
+    weights_option = "model"
 
     model: str = option(
         DETR.repo, "A transformers detector: REPO or REPO@REVISION on the Hugging Face hub, or a folder."

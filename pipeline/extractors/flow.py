@@ -78,7 +78,7 @@ class Flow(FrameExtractor):
         import cv2
 
         cv2.setNumThreads(1)  # the runner already keeps every core busy
-        estimate = _dis if self.model == "dis" else self._load_network(device)
+        estimate = dis_flow if self.model == "dis" else self._load_network(device)
         small = [side // MAGNITUDE_SHRINK for side in reversed(self.frame_size)]
 
         def compute(batch: Batch) -> Arrays:
@@ -112,7 +112,7 @@ class Flow(FrameExtractor):
         return lambda pairs: layers.flow_at_any_size(network, torch.from_numpy(pairs).to(device)).cpu().numpy()
 
 
-def _dis(pairs: np.ndarray) -> np.ndarray:
+def dis_flow(pairs: np.ndarray) -> np.ndarray:
     import cv2
 
     fields = []

@@ -18,6 +18,7 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 from data_manifests.segments import read_segments
+from pipeline.extraction import read_boxes
 from pipeline.importing import layouts
 from pipeline.importing.files import loaders_of
 from pipeline.sampling import Part
@@ -41,26 +42,28 @@ def import_features(
     channels_first: bool = False,
     fps: float | None = None,
     spread: bool = False,
-    boxes: str | None = None,
+    boxes: str | FeatureSet | None = None,
 ) -> Imported:
     """Store each row's array. Without `fps` or `spread` the rows have no clock, and their `times` are zero."""
     check_name(name)
     if fps is not None and (spread or not 0 < fps < math.inf):
         raise InputError("Give either --fps with a rate above zero, or --spread.")
-    found_boxes = view.find(boxes) if boxes else None
-    if boxes and not (found_boxes and (fps or spread)):
-        raise InputError(
-            view.not_found(boxes) if not found_boxes else "--boxes joins by time. Add --fps R or --spread."
-        )
+    found_boxes = view.require(boxes) if isinstance(boxes, str) else boxes
+    if boxes and not (fps or spread):
+        raise InputError("--boxes joins by time. Add --fps R or --spread.")
     options = ["--channels-first"] * channels_first + ["--spread"] * spread
     options += ["--fps", f"{fps:.10g}"] if fps else []
-    options += ["--boxes", boxes] if boxes else []
-    features = FeatureSet(
-        name, import_recipe(name), shlex.join(["pipe", "import", name, str(path.absolute()), *options])
-    )
+    options += ["--boxes", found_boxes.name] if found_boxes else []
+    command = shlex.join(["pipe", "import", name, str(path.absolute()), *options])
+    keywords = {"channels_first": channels_first, "fps": fps, "spread": spread}
+    features = FeatureSet(name, import_recipe(name), command, keywords, upstream=found_boxes)
 
     loaders = loaders_of(path)
-    keys = _keys_of(view.manifest.rows, loaders.keys(), path)
+    rows, is_one_for_one = (
+        view.manifest.rows,
+        len(loaders) == len(view.manifest.rows) == 1 and not view.manifest.is_file,
+    )
+    keys = {rows[0].id: next(iter(loaders))} if is_one_for_one else _keys_of(rows, loaders.keys(), path)
     outcome, sources = Imported(features, unused=len(loaders.keys() - set(keys.values()))), {}
     first: tuple[str, Arrays] | None = None
     for row in (row for row in view.manifest.rows if row.id in keys):
@@ -72,7 +75,7 @@ def import_features(
                 arrays = layouts.main_array(value, channels_first, of_actors=bool(boxes))
                 arrays["times"] = _times(view, row, len(next(iter(arrays.values()))), fps, spread)
             if found_boxes:
-                arrays = layouts.with_boxes(arrays, _boxes_of(view, found_boxes, row))
+                arrays = layouts.with_boxes(arrays, read_boxes(view, found_boxes, row.id))
         except (InputError, VideoError) as error:
             outcome.failures[row.id] = str(error)
             continue
@@ -83,7 +86,6 @@ def import_features(
         lines = [f"{id}: {reason}" for id, reason in outcome.failures.items()]
         raise InputError(f"Nothing in {path} could be imported:\n{bullet_list(lines, limit=5)}")
 
-    view.cache.register(features)
     view.record_import(features, sources, dropped=outcome.failures.keys())
     lacking = {row.id for row in view.missing(features, view.manifest.rows)}
     outcome.kept = len(view.manifest.rows) - len(lacking) - len(sources)
@@ -123,13 +125,6 @@ def _end_of(view: CacheView, row: Row) -> float:
     if (end := row.end or (segments[-1].end if segments else 0)) <= row.start:
         raise InputError("--spread needs its length, from the video, an `end` column or its segments")
     return end
-
-
-def _boxes_of(view: CacheView, boxes: FeatureSet, row: Row) -> Arrays:
-    arrays = view.read(boxes, row.id, ["boxes", "valid", "times"]) if view.holds(boxes, row.id) else {}
-    if "valid" not in arrays:
-        raise InputError(f"{boxes.name} has no boxes for it")
-    return arrays
 
 
 def _require_one_width(first: tuple[str, Arrays], other: tuple[str, Arrays], channels_first: bool) -> None:

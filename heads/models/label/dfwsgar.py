@@ -77,7 +77,6 @@ class Dfwsgar(Head):
     task_type = LabelTask
     settings_type: ClassVar[type[Training]] = DfwsgarSettings
     presets: ClassVar = papers.DFWSGAR
-    prediction_batch = 1  # a clip's maps are large
 
     def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
         super().__init__(settings, widths)
@@ -146,6 +145,13 @@ class Dfwsgar(Head):
 
     def logits(self, tokens: Tensor) -> Tensor:
         return self.actor_classifier(self.actor_path(tokens).mean(1)).float()
+
+    def representation(self, tokens: Tensor) -> Tensor:
+        return self.actor_path(tokens).mean(1)
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        tokens, attention = self.encode(batch)
+        return {"attention": attention[-1, 0], "representation": self.representation(tokens)[0]}
 
     def loss(self, batch: Batch, progress: float) -> Tensor:
         return F.cross_entropy(self.logits(self.encode(batch)[0]), batch["target"])

@@ -72,6 +72,10 @@ class Flaming(Dfwsgar):
     def logits(self, tokens: Tensor) -> Tensor:
         return self._both_paths(tokens)[0]
 
+    def representation(self, tokens: Tensor) -> Tensor:
+        groups = [] if self.settings.group_path == "off" else [self._group(self._related(tokens))]
+        return torch.cat([super().representation(tokens), *groups], dim=1)
+
     def loss(self, batch: Batch, progress: float) -> Tensor:
         return torch.stack(list(self.losses(batch).values())).sum()
 
@@ -104,13 +108,18 @@ class Flaming(Dfwsgar):
 
     def _both_paths(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The clip's logits, and the tokens as related within each frame."""
-        logits, related = super().logits(tokens), tokens
-        if hasattr(self, "frame_relations"):
-            related = self.frame_relations(tokens.flatten(0, 1)).view(tokens.shape)
+        logits, related = super().logits(tokens), self._related(tokens)
         if self.settings.group_path != "off":
-            group = self.group_convs(related.detach() if self.settings.stop_gradient else related).mean(1)
-            logits = (logits + self.group_classifier(group)) / 2
+            logits = (logits + self.group_classifier(self._group(related))) / 2
         return logits, related
+
+    def _related(self, tokens: Tensor) -> Tensor:
+        if not hasattr(self, "frame_relations"):
+            return tokens
+        return self.frame_relations(tokens.flatten(0, 1)).view(tokens.shape)
+
+    def _group(self, related: Tensor) -> Tensor:
+        return self.group_convs(related.detach() if self.settings.stop_gradient else related).mean(1)
 
 
 def flow_loss(attention: Tensor, flow: Tensor, kind: str, temperature: float) -> Tensor:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from data_manifests.options import option
-from heads.data.examples import Batch, Example, span_means
+from heads.data.examples import SPANS, Batch, Example, span_means
 from heads.data.roles import ANY_BACKBONE, Needs
 from heads.models.base import Head, Training
 from heads.models.linear import LinearFit
@@ -21,7 +21,9 @@ SHARPNESSES = np.logspace(-1, 2, 61)
 
 @dataclass(frozen=True)
 class PoolSettings(Training):
-    spans: int = option(3, "The linear classifier sees the mean of each of this many spans of time.", least=1, most=64)
+    spans: int = option(
+        SPANS, "The linear classifier sees the mean of each of this many spans of time.", least=1, most=64
+    )
 
 
 class Pool(Head):
@@ -51,6 +53,9 @@ class Pool(Head):
 
     def logits(self, batch: Batch) -> Tensor:
         return self.linear(batch["spans"]) * self.sharpness
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        return {"representation": self.linear.standardise(batch["spans"])[0]}
 
     def predict(self, batch: Batch) -> Tensor:
         return self.logits(batch).softmax(-1)

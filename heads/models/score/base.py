@@ -36,6 +36,7 @@ class ScoreHead(Head):
     """Networks work in points, from 0 to 100."""
 
     task_type = ScoreTask
+    prediction_batch = 8
     scale: Tensor  # the score of 0 points, and of one point
 
     def __init__(self, settings: ScoreSettings, widths: Mapping[str, int], chunks: int = 1, adapt: bool = True) -> None:
@@ -82,6 +83,9 @@ class ScoreHead(Head):
     def estimate(self, batch: Batch) -> Tensor:
         """The network's answer, in the terms of `wanted_of`."""
         raise NotImplementedError
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        return self.encoder.explain(batch)
 
     def predict(self, batch: Batch) -> Tensor:
         if not self.linear:

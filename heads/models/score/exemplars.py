@@ -1,5 +1,6 @@
 """Heads that score a video by comparing it with training videos of its category, whose scores are known."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -7,9 +8,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from data_manifests.errors import count
 from data_manifests.options import option
 from heads.data.examples import Batch, Example, collate
 from heads.models.score.base import ScoreHead, ScoreSettings
+
+log = logging.getLogger("groupact")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,12 @@ class ExemplarHead(ScoreHead):
     def difference(self, queries: Tensor, exemplars: Tensor, exemplar_points: Tensor) -> Tensor:
         """By how many points each query is better than its exemplar."""
         raise NotImplementedError
+
+    def check(self, examples: Sequence[Example]) -> None:
+        super().check(examples)
+        last = len(self.filled) - 1
+        if last > 1 and (bare := sum(not each.category and each.inputs["category"][0] == last for each in examples)):
+            log.warning(f"No category is given for {count(bare, 'video')}, so the exemplars are of all categories.")
 
     def prepare(self, train: Sequence[Example]) -> None:
         super().prepare(train)

@@ -42,7 +42,6 @@ class Segmenter(Head):
     """Subclasses see one video at a time, as (rows, width)."""
 
     task_type = SegmentsTask
-    prediction_batch = 1
     stride: Tensor
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
@@ -97,6 +96,9 @@ class Segmenter(Head):
     def predict(self, batch: Batch) -> Tensor:
         """One video's class for each row."""
         return self._at_every_row(self.run(next(self.videos(batch))[0])[0].softmax(-1), batch).argmax(-1)[None]
+
+    def explain(self, batch: Batch) -> dict[str, Tensor]:
+        return self.encoder.explain(batch) if self.encoder else {}
 
     def embed(self, batch: Batch) -> Tensor:
         return self._at_every_row(self.run(next(self.videos(batch))[0])[1], batch)

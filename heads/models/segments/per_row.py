@@ -24,7 +24,6 @@ class PerRowSettings(Training, SegmentSettings):
 class PerRow(Head):
     task_type = SegmentsTask
     settings_type = PerRowSettings
-    prediction_batch = 1
 
     def __init__(self, settings: PerRowSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)

@@ -1,0 +1,128 @@
+"""`heads predict`: a finished run's answers for new videos, from Python."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from cache.features import open_cache
+from cache.view import CacheView
+from data_manifests import InputError, Manifest, Row
+from heads.prediction import timeline
+from heads.prediction.supply import extract_missing, import_given
+from heads.prediction.videos import rows_named
+from heads.results.outcomes import Answer
+from heads.runs import Run
+from heads.trained import Trained
+
+log = logging.getLogger("groupact")
+LONG_FOR_ONE_LABEL = 4  # times a training clip's length
+
+
+@dataclass(frozen=True)
+class Predictions:
+    manifest: Manifest  # what was asked for
+    answers: list[dict[str, Any]]  # as `--json` prints them
+    failures: dict[str, str]  # the reason for each id that has no answer
+    notes: list[str]  # on how far to trust them
+
+
+def predict(
+    run_path: str | Path,
+    videos: Sequence[str | Path] | str | Path = (),
+    *,
+    category: str | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    fps: float | None = None,
+    features: Sequence[str | Path] = (),
+    window: float | None = None,
+    hop: float | None = None,
+    as_timeline: bool = False,
+    overlay: str | Path | None = None,
+    weights: Sequence[str | Path] = (),
+    cache: str | Path | None = None,
+    record: str | None = None,
+    device: str | None = None,
+) -> Predictions:
+    """`videos` are files, frame folders, folders of videos, or one manifest. What the cache lacks is extracted."""
+    run = _one_model(Run.load(run_path))
+    trained, paths = Trained.load(run.path, device), [videos] if isinstance(videos, str | Path) else videos
+    changes = {"category": category, "start": start, "end": end, "fps": fps}
+    manifest = rows_named(list(map(Path, paths)), list(map(str, features)), changes)
+    sliding = timeline.Sliding.of(trained, window, hop) if as_timeline or window or hop else None
+    if overlay:
+        from heads.prediction.overlay import check_overlay, write_overlay  # imports the drawing libraries
+
+        check_overlay(Path(overlay), manifest)
+    with ExitStack() as stack:
+        if features and all(each.imported for each in trained.features_read.values()):
+            cache = stack.enter_context(TemporaryDirectory())  # nothing is computed, so nothing is worth keeping
+        view = CacheView(manifest, open_cache(cache), record)
+        trained = trained.with_weights(list(map(Path, weights)), view)
+        failures = import_given(view, trained.features_read, list(map(str, features)))
+        parts, pieces = sliding.cut(view, failures) if sliding else (view, {row.id: [row] for row in manifest.rows})
+        answered = _answers(trained, parts, failures, warn_if_long=not sliding)
+        answers = {}
+        for id, rows in pieces.items():
+            if reason := next((failures[row.id] for row in rows if row.id in failures), None):
+                failures[id] = reason
+            else:
+                answers[id] = timeline.joined(rows, [answered[row.id] for row in rows]) if sliding else answered[id]
+        context, notes = _context(run, list(answers.values()))
+        listed = [_named(manifest, row) | answers[row.id] | context for row in manifest.rows if row.id in answers]
+        if overlay and listed:
+            write_overlay(Path(overlay), trained, view, parts, pieces[manifest.rows[0].id], listed[0])
+    return Predictions(
+        manifest, listed, {row.id: failures[row.id] for row in manifest.rows if row.id in failures}, notes
+    )
+
+
+def _one_model(run: Run) -> Run:
+    if not run.members:
+        return run
+    log.info(f"{run.path} holds {len(run.members)} models. Using {run.members[0]}; name another to use that.")
+    return replace(Run.load(run.members[0]), metrics=run.metrics)  # all of them measure the method better than one
+
+
+def _answers(trained: Trained, view: CacheView, failures: dict[str, str], warn_if_long: bool) -> dict[str, Answer]:
+    """Adds to `failures`. One video is in memory at a time."""
+    rows = [replace(row, split=None) for row in view.manifest.rows if row.id not in failures]
+    failures |= extract_missing(view, trained, rows)
+    answers, usual = {}, trained.saved["typical_seconds"]
+    for row in (row for row in rows if row.id not in failures):
+        try:
+            examples = trained.examples(view, [row], {}, consent=lambda _: True)
+            answers[row.id] = trained.answer(examples)
+        except InputError as error:
+            failures[row.id] = str(error)
+            continue
+        times = examples[0].times
+        is_long = times is not None and 0 < usual * LONG_FOR_ONE_LABEL < np.ptp(times)
+        if warn_if_long and is_long and "label" in answers[row.id]:
+            log.warning(f"{row.id} is far longer than the training clips ({usual:g} s). --timeline labels its parts.")
+    return answers
+
+
+def _named(manifest: Manifest, row: Row) -> dict[str, Any]:
+    part = {"start": row.start, "end": row.end} if row.start or row.end else {}
+    return {"video": row.video or row.id} | ({"id": row.id} if manifest.is_file else {}) | part
+
+
+def _context(run: Run, answers: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[str]]:
+    """What every answer is to be read with."""
+    split = next((split for split in ("test", "val") if split in run.metrics), None)
+    notes = [line for line in run.verdict() if "Do not rely" in line or "no test split" in line]
+    if "training_range" not in run.settings:
+        return {}, notes
+    (low, high), error = run.settings["training_range"], split and run.metrics[split]["mae"]
+    if split:
+        notes.append(f"The typical error is the mean error on {run.metrics[split]['videos']} {split} videos.")
+    if any(not low <= each["score"] <= high for each in answers):
+        notes.append(f"A score outside {low:g} to {high:g} is beyond what training saw, and may be much further off.")
+    return {"typical_error": error, "training_range": [low, high]}, notes

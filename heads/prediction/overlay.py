@@ -1,0 +1,184 @@
+"""`--overlay`: the video with the answer, the people and the attention drawn on it, as H.264 that browsers play."""
+
+import bisect
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import matplotlib as mpl
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from scipy.optimize import linear_sum_assignment
+
+from cache.files import atomic_path
+from cache.view import CacheView
+from data_manifests import InputError, Manifest, Row
+from heads.marks import Marks, Timed, marks_of
+from heads.results.outcomes import Answer
+from heads.trained import Trained
+from pipeline.frame_reading import opened
+from pipeline.pictures import drawing
+from pipeline.sampling import Part
+from pipeline.video.base import Size
+from pipeline.video.scan import open_container
+
+log = logging.getLogger("groupact")
+SIGNATURE = "groupact overlay"
+LONGER_SIDES = (640, 1280)  # large enough for text, and small enough to send
+BANNER, STRIP = 44, 36  # pixels below the picture
+TICK = Fraction(1, 90_000)
+SAME_PERSON = 0.3  # how far a box's corners may move between key frames, as a share of the frame
+FONT = Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+DARK = "#141a22"
+
+
+def check_overlay(path: Path, manifest: Manifest) -> None:
+    if len(manifest.rows) > 1 or not manifest.rows[0].video:
+        raise InputError("--overlay draws on one video. Name just that one.")
+    if path.suffix.lower() != ".mp4":
+        raise InputError(f"--overlay {path} must end in .mp4.")
+    if path.exists() and (path.resolve() == manifest.video_path(manifest.rows[0]).resolve() or not _is_overlay(path)):
+        raise InputError(f"--overlay {path} would overwrite a video that may be yours. Choose another name.")
+
+
+def write_overlay(
+    path: Path, trained: Trained, view: CacheView, parts: CacheView, pieces: Sequence[Row], answer: Answer
+) -> None:
+    """`view` has the one video. `parts` has its `pieces`, which are a timeline's windows or else the video itself."""
+    centres = np.array([(piece.start + (piece.end or 0)) / 2 for piece in pieces])
+    borders, current, marks = ((centres[1:] + centres[:-1]) / 2).tolist(), None, Marks()
+    with opened(view, view.manifest.rows[0]) as (video, part):
+        factor = np.clip(max(video.size), *LONGER_SIDES) / max(video.size)
+        height, width = (max(2, 2 * round(side * factor / 2)) for side in video.size)
+        with _encoder(path, (height + BANNER + STRIP, width), part) as add:
+            for number, picture in zip(part.numbers, video.pictures(part.numbers.tolist()), strict=True):
+                seconds = video.edges[number : number + 2].mean()
+                if (piece := pieces[bisect.bisect(borders, seconds)]) is not current:
+                    bare = replace(piece, split=None)
+                    current, marks = piece, marks_of(trained, parts, bare, trained.examples(parts, [bare], {}, bool))
+                    if not trained.model.head.has_trained:  # its attention has no bearing on the answer
+                        marks = replace(marks, attention=None, time_attention=None)
+                    footer = _Footer(trained, answer, marks, part, width)
+                frame = _marked(picture((height, width)), marks, answer, seconds)
+                add(np.vstack([frame, footer.at(seconds)]), video.edges[number : number + 2].clip(part.start, part.end))
+    log.info(f"Wrote {path}")
+
+
+def _is_overlay(path: Path) -> bool:
+    with suppress(av.FFmpegError), open_container(path) as container:
+        return container.metadata.get("comment") == SIGNATURE
+    return False
+
+
+@contextmanager
+def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarray, np.ndarray], None]]:
+    """Gives a function that adds a frame with its start and end, so that a variable rate stays as it is."""
+    rate = Fraction(len(part.numbers) / (part.end - part.start)).limit_denominator(1001)
+    with atomic_path(path) as temporary, av.open(str(temporary), "w", "mp4", {"movflags": "+faststart"}) as container:
+        container.metadata["comment"] = SIGNATURE
+        stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "22", "bf": "0"})
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt, context = *size, "yuv420p", stream.codec_context
+        context.time_base, context.colorspace, context.color_primaries, context.color_trc = TICK, 1, 1, 1  # BT.709
+        last = -1
+
+        def add(pixels: np.ndarray, span: np.ndarray) -> None:
+            nonlocal last
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+                format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
+            )
+            last = max(last + 1, round((span[0] - part.start) / TICK))
+            frame.pts, frame.time_base = last, TICK
+            container.mux(stream.encode(frame))
+
+        yield add
+        container.mux(stream.encode())
+
+
+def _marked(frame: np.ndarray, marks: Marks, answer: Answer, seconds: float) -> np.ndarray:
+    if marks.attention:
+        before, after, share = _between(marks.attention.seconds, seconds)
+        maps = marks.attention.values[[before, after]].mean(axis=1)
+        frame = drawing.with_heat(frame, (1 - share) * maps[0] + share * maps[1])
+    if marks.people:
+        frame = drawing.with_boxes(frame, people_at(marks.people, seconds))
+    if polygons := answer.get("polygons") or marks.polygons:
+        frame = drawing.with_polygon(frame, min(polygons, key=lambda each: abs(each["time"] - seconds))["vertices"])
+    return frame
+
+
+def people_at(people: Timed, seconds: float) -> np.ndarray:
+    """Boxes glide between key frames. One without a match stays while its key frame is the nearer."""
+    before, after, share = _between(people.seconds, seconds)
+    first, second = (boxes[~np.isnan(boxes[:, 0])] for boxes in people.values[[before, after]])
+    moves = np.abs(first[:, None] - second).max(axis=-1)
+    pairs = np.array(linear_sum_assignment(moves))
+    pairs = pairs[:, moves[*pairs] < SAME_PERSON]
+    alone = np.delete(first, pairs[0], axis=0) if share < 0.5 else np.delete(second, pairs[1], axis=0)
+    return np.vstack([(1 - share) * first[pairs[0]] + share * second[pairs[1]], alone])
+
+
+def _between(moments: np.ndarray, seconds: float) -> tuple[int, int, float]:
+    place = float(np.interp(seconds, moments, np.arange(len(moments))))
+    return int(place), min(int(place) + 1, len(moments) - 1), place % 1
+
+
+class _Footer:
+    """A line of text, and under it the whole video as a strip with a playhead."""
+
+    def __init__(self, trained: Trained, answer: Answer, marks: Marks, part: Part, width: int) -> None:
+        self._answer, self._part, self._width = answer, part, width
+        self._starts = [each["start"] for each in answer.get("segments", [])]
+        self._colours = drawing.class_colours(trained.saved.get("labels", []), trained.saved.get("background", []))
+        self._banners: dict[tuple[str, str], np.ndarray] = {}
+        strip = Image.new("RGB", (width, STRIP), DARK)
+        draw, self._caption = ImageDraw.Draw(strip), ""
+        for each in answer.get("segments", []):
+            draw.rectangle((self._x(each["start"]), 4, self._x(each["end"]), STRIP), self._colours[each["label"]])
+        if not self._starts and (curve := marks.time_attention or marks.moment_scores):
+            self._caption = "attention over time" if marks.time_attention else "linear score of each moment"
+            floor = 0 if marks.time_attention else curve.values.min() - 0.1 * np.ptp(curve.values)
+            heights = np.interp(np.arange(width), list(map(self._x, curve.seconds)), curve.values - floor)
+            tops = STRIP - (STRIP - 4) * heights / (heights.max() or 1)
+            draw.polygon([(0, STRIP), *enumerate(tops.tolist()), (width, STRIP)], drawing.PALETTE[4])
+        elif marks.attention:
+            self._caption = "red: where the network looks"
+        self._strip = np.asarray(strip)
+
+    def at(self, seconds: float) -> np.ndarray:
+        strip, x = self._strip.copy(), int(self._x(seconds))
+        strip[:, max(0, x - 1) : x + 2] = 255
+        if (said := self._said(seconds)) not in self._banners:
+            self._banners = {said: self._banner(*said)}
+        return np.vstack([self._banners[said], strip])
+
+    def _said(self, seconds: float) -> tuple[str, str]:
+        """The text, and its colour."""
+        answer = self._answer
+        if self._starts:
+            now = answer["segments"][max(0, bisect.bisect(self._starts, seconds) - 1)]
+            return now["label"] + (f"  {now['probability']:.0%}" if "probability" in now else ""), self._colours[
+                now["label"]
+            ]
+        if "label" in answer:
+            return f"{answer['label']}  {max(answer['probabilities'].values()):.0%}", self._colours[answer["label"]]
+        if "score" in answer:
+            error = f"  ± {answer['typical_error']:.3g}" if answer.get("typical_error") else ""
+            return f"score {answer['score']:.4g}{error}", drawing.PALETTE[4]
+        return "formation", "#{:02x}{:02x}{:02x}".format(*drawing.PINK)
+
+    def _banner(self, text: str, colour: str) -> np.ndarray:
+        banner, text = Image.new("RGB", (self._width, BANNER), DARK), " ".join(text.split())
+        draw, large, small = ImageDraw.Draw(banner), ImageFont.truetype(FONT, 22), ImageFont.truetype(FONT, 13)
+        draw.rounded_rectangle((10, 12, 30, 32), 4, colour)
+        draw.text((40, BANNER / 2), text, "white", large, "lm")
+        if 70 + large.getlength(text) + small.getlength(self._caption) < self._width:
+            draw.text((self._width - 10, BANNER / 2), self._caption, "#aab4c2", small, "rm")
+        return np.asarray(banner)
+
+    def _x(self, seconds: float) -> float:
+        return (seconds - self._part.start) / (self._part.end - self._part.start) * self._width

@@ -1,0 +1,62 @@
+"""`report.html`: one file with no script and no link to anything outside it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from cache.features import open_view
+from cache.files import atomic_path
+from data_manifests import InputError
+from heads.reporting import label, polygons, score, segments, summary
+from heads.reporting.evidence import Evidence
+from heads.results.outcomes import of_split
+from heads.runs import Run, RunFolder
+from heads.trained import Trained
+
+__all__ = ["Evidence", "remake_report", "write_report"]
+
+log = logging.getLogger("groupact")
+SECTIONS = {"score": score, "label": label, "segments": segments, "polygons": polygons}  # each has a template too
+
+
+def write_report(run: Run, evidence: Evidence) -> Path:
+    split = "test" if "test" in run.metrics else "val"
+    is_linear = bool(run.history.losses) and run.history.chosen_epoch == 0
+    context: dict[str, Any] = {"run": run, "split": split, "is_linear": is_linear, **summary.context(run)}
+    if outcomes := of_split(run.outcomes, split):
+        first_seed = [each for each in outcomes if each.seed == outcomes[0].seed]
+        context["task"] = SECTIONS[run.task.column].context(run, run.metrics[split], first_seed, evidence)
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    page = pages.get_template("report.html").render(context, left_out=evidence.left_out)
+    with atomic_path(run.report) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    return run.report
+
+
+def remake_report(
+    run_path: str | Path,
+    manifest: Path | None = None,
+    cache: Path | None = None,
+    record: str | None = None,
+    device: str | None = None,
+) -> Path:
+    """`heads report`. The figures are always those that the run saved."""
+    run, evidence = Run.load(run_path), Evidence(None)
+    try:
+        evidence = Evidence(view := open_view(*RunFolder(run.path).locate(manifest, cache), record))
+        if not run.members:
+            trained = Trained.load(run.path, device)
+            rows = [row for each in run.outcomes if (row := evidence.row_of(each))]
+            evidence = Evidence(view, trained, trained.examples(view, trained.cached(view, rows), {}, lambda _: False))
+    except InputError as error:
+        if manifest and not evidence.view:
+            raise
+        log.info(f"Leaving out what needs the model's inputs: {error}")
+    write_report(run, evidence)
+    for line in evidence.left_out:
+        log.info(line)
+    return run.report

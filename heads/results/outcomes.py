@@ -1,0 +1,31 @@
+"""What a run keeps of each val and test video: enough for its metrics, its report and comparisons, without a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+Answer = dict[str, Any]  # as `heads predict --json` gives it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    split: str
+    truth: Any
+    answer: Answer
+    tally: list[float]  # the task's figures are functions of these
+    baseline_answer: Answer
+    baseline_tally: list[float]
+    group: str | None = None
+    category: str | None = None
+    content: str | None = None  # the footage's source key, if the row has a video
+    seed: int = 0
+    run: str = ""  # its folder, among several seeds or folds
+
+
+def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:
+    return [each for each in outcomes if each.split == split]
+
+
+def of_baseline(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return [replace(each, answer=each.baseline_answer, tally=each.baseline_tally) for each in outcomes]

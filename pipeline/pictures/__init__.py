@@ -1,0 +1,1 @@
+"""Drawing on frames, charts, and pictures of cache entries."""

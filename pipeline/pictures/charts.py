@@ -1,0 +1,52 @@
+"""One look for all charts, and their files."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from cache.files import atomic_path
+from data_manifests import InputError
+
+FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
+INK, FAINT = "#1c2430", "#8a94a3"
+STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": FAINT,
+    "axes.labelcolor": INK,
+    "xtick.color": INK,
+    "ytick.color": INK,
+    "font.size": 10,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a label with dollar signs is no formula
+    "svg.fonttype": "none",
+    "svg.hashsalt": "groupact",
+}
+
+
+@contextmanager
+def chart(width: float, height: float) -> Iterator[Figure]:
+    """In inches. Save it inside the block."""
+    with mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield Figure((width, height), layout="constrained")
+
+
+def as_svg(figure: Figure) -> bytes:
+    figure.savefig(drawn := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
+    return drawn.getvalue()
+
+
+def check_picture_path(path: Path) -> None:
+    if path.suffix.lower()[1:] not in FORMATS or path.is_dir():
+        raise InputError(f"{path} must be a file name that ends in .png, .jpg, .svg or .pdf.")
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, format=path.suffix.lower()[1:], dpi=130)

@@ -1,0 +1,118 @@
+"""`pipe show`: a picture of one cache entry. Its arrays decide what is drawn."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import FigureBase
+
+from cache.entry import Arrays
+from cache.view import CacheView
+from data_manifests import InputError, Row
+from data_manifests.errors import count
+from pipeline.frame_reading import frames_at
+from pipeline.pictures import drawing
+from pipeline.pictures.charts import chart, check_picture_path, save
+from pipeline.sampling import middles
+
+log = logging.getLogger("groupact")
+SHOWN_ROWS, SIDE = 6, 480
+SHOWN_CHANNELS, MOST_STEPS = 96, 2000
+WIDTH_INCHES = 13
+
+
+@dataclass(frozen=True)
+class Strip:
+    title: str
+    tiles: list[np.ndarray]
+
+
+def show_entry(view: CacheView, handle: str, id: str, out: Path) -> None:
+    check_picture_path(out)
+    features, row = view.require(handle), view.manifest.row(id)
+    if not view.holds(features, row.id):
+        raise InputError(f"{features.handle} has no entry for {row.id}. Run:\n  {view.command(features.command)}")
+    times = view.read(features, row.id, ["times"])["times"]
+    arrays = view.read(features, row.id, rows=np.unique(middles(len(times), SHOWN_ROWS)))
+    frames = _frames(view, row, arrays["times"])
+    strips, main = _strips(arrays, frames), next(iter(arrays))
+    height, width = strips[0].tiles[0].shape[:2] if strips else (0, 1)
+    strip_inches = min(4, WIDTH_INCHES / len(arrays["times"]) * height / width) + 0.55
+    heights = [strip_inches] * len(strips) + [3.6] * (
+        over_time := len(strips) <= (frames is not None) and "boxes" not in arrays
+    )
+    with chart(WIDTH_INCHES, sum(heights) + 0.4) as figure:
+        shape = " x ".join(map(str, arrays[main].shape[1:]))
+        figure.suptitle(f"{features.handle} of {row.id}: {count(len(times), 'row')} of {shape}", fontweight="bold")
+        panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
+        for panel, strip in zip(panels, strips, strict=False):
+            _draw_strip(panel, strip, arrays["times"])
+        if over_time:
+            steps = np.unique(middles(len(times), MOST_STEPS))
+            _draw_over_time(panels[-1], view.read(features, row.id, [main], steps)[main], times)
+        save(figure, out)
+
+
+def _frames(view: CacheView, row: Row, times: np.ndarray) -> np.ndarray | None:
+    try:
+        return frames_at(view, row, times.mean(axis=1), SIDE) if times.any() else None
+    except InputError as error:
+        log.info(f"Drawing without the frames: {error}")
+        return None
+
+
+def _strips(arrays: Arrays, frames: np.ndarray | None) -> list[Strip]:
+    grounds = np.full((len(arrays["times"]), SIDE * 9 // 16, SIDE, 3), 90, np.uint8) if frames is None else frames
+    if "boxes" in arrays:
+        tiles = map(drawing.with_boxes, grounds, map(np.ndarray.__getitem__, arrays["boxes"], arrays["valid"]))
+        return [Strip(f"people: {', '.join(map(str, arrays['valid'].sum(axis=1)))}", list(tiles))]
+    strips = [] if frames is None else [Strip("frames", list(frames))]
+    if "magnitude" in arrays:
+        title = (
+            f"speed, from blue to each frame's fastest in red; at most {arrays['magnitude'].max():.1f} pixels a frame"
+        )
+        strips.append(Strip(title, list(map(drawing.with_heat, grounds, arrays["magnitude"]))))
+    if "vectors" in arrays:
+        fastest = float(np.percentile(np.hypot(*arrays["vectors"].astype(np.float32).swapaxes(0, 1)), 99.5))
+        coloured = [drawing.flow_colours(each, fastest) for each in arrays["vectors"]]
+        strips.append(Strip("direction: red is right, lime down, cyan left, violet up; white is at rest", coloured))
+    cells = np.moveaxis(arrays["maps"], 1, -1) if "maps" in arrays else arrays.get("patches")
+    if cells is not None and cells[0, ..., 0].size > 1:
+        strengths = np.linalg.norm(cells.astype(np.float32), axis=-1)
+        strips.append(Strip("strength of the response", list(map(drawing.with_heat, grounds, strengths))))
+        strips.append(
+            Strip("cells with like features have like colours", _principal_colours(cells, grounds.shape[1:3]))
+        )
+    return strips
+
+
+def _principal_colours(cells: np.ndarray, size: tuple[int, ...]) -> list[np.ndarray]:
+    """(rows, h, w, channels) by their three main components."""
+    flat = cells.reshape(-1, cells.shape[-1]).astype(np.float32)
+    flat -= flat.mean(axis=0)
+    main = flat @ np.linalg.eigh(flat.T @ flat)[1][:, [-1, -2, -3] if flat.shape[1] > 2 else [-1] * 3]
+    colours = (0.5 + main / (5 * main.std(axis=0) + 1e-9)).clip(0, 1).reshape(*cells.shape[:3], 3)
+    return list(colours[:, middles(cells.shape[1], size[0])][:, :, middles(cells.shape[2], size[1])])
+
+
+def _draw_strip(panel: FigureBase, strip: Strip, times: np.ndarray) -> None:
+    panel.suptitle(strip.title, x=0.005, ha="left", fontsize=10)
+    for axes, tile, seconds in zip(panel.subplots(1, len(times), squeeze=False)[0], strip.tiles, times, strict=True):
+        axes.imshow(tile)
+        axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"{seconds.mean():.2f} s" if times.any() else "")
+
+
+def _draw_over_time(panel: FigureBase, rows: np.ndarray, times: np.ndarray) -> None:
+    """The channels that change most, in the order of their peaks."""
+    rows = rows.reshape(len(rows), -1).astype(np.float32)
+    liveliest = rows[:, np.argsort(-rows.std(axis=0), kind="stable")[:SHOWN_CHANNELS]]
+    if len(rows) > 1:
+        liveliest = (liveliest - liveliest.min(axis=0)) / (np.ptp(liveliest, axis=0) + 1e-9)
+    (start, end), axes = (times[0, 0], times[-1, 1]) if times.any() else (0, len(times)), panel.subplots()
+    ordered = liveliest[:, np.argsort(liveliest.argmax(axis=0))].T
+    image = axes.imshow(ordered, aspect="auto", interpolation="nearest", extent=(start, end, len(ordered), 0))
+    axes.set(
+        xlabel="seconds" if times.any() else "row", ylabel=f"the {len(ordered)} channels that change most", yticks=[]
+    )
+    panel.colorbar(image, ax=axes, pad=0.01, label="within each channel's range" if len(rows) > 1 else "value")

@@ -1,0 +1,65 @@
+"""The examples: a user's own head, extractor and training loop."""
+
+import json
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from cache.features import open_features
+from data_manifests import InputError
+from heads.dataset import FeatureDataset, padded
+from heads.models import HEADS
+from pipeline.extractors import EXTRACTORS
+from tests.runs import saved, weights
+from tests.scenes import EXAMPLES, GRID, LABELS
+from tests.support import refuse, succeed, write_manifest
+
+pytestmark = [pytest.mark.usefixtures("scenes"), pytest.mark.reports]
+
+
+def test_an_own_head_trains_reports_and_predicts_and_a_run_never_runs_code_by_itself():
+    plugin = f"--plugin {EXAMPLES / 'own_head.py'}"
+    succeed(f"heads train weighted --backbone grid --set hidden=8 --epochs 10 --out run {plugin}")
+    assert saved("run", "metrics")["test"]["mca"] == 100 and plugin in Path("run/report.html").read_text(
+        encoding="utf-8"
+    )
+    del HEADS["weighted"], EXTRACTORS["grid"]
+    refuse("heads predict run videos/20.mp4", "--plugin FILE")
+    refuse(f"heads predict run videos/20.mp4 --cache empty {plugin}", "If grid is your own")
+    assert LABELS[2] in succeed(f"heads predict run videos/20.mp4 --cache empty {plugin} {GRID}").stdout
+    succeed(f"{saved('run', 'settings')['command']} --out again")
+    assert weights("again") == weights("run")
+    refuse("pipe status --plugin absent.py", "not a Python file")
+
+
+def test_an_own_extractors_options_and_code_are_in_its_recipe():
+    shutil.copy(EXAMPLES / "own_extractor.py", "mine.py")
+    command = "pipe extract grid --plugin mine.py"
+    assert "0 computed" in succeed(command).stdout
+    assert "27 computed" in succeed(f"{command} --set grid.cells=2 --set grid.name=coarse").stdout
+    (made_by,) = (
+        each["command"] for each in json.loads(succeed("pipe status --json").stdout) if each["name"] == "coarse"
+    )
+    assert "0 computed" in succeed(made_by).stdout
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("abs(", "np.square("))
+    assert "27 computed" in succeed(command).stdout
+
+
+def test_features_come_as_arrays_and_as_equal_batches_from_any_number_of_workers(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["read_features.py", "grid"])
+    runpy.run_path(str(EXAMPLES / "read_features.py"), run_name="__main__")
+    assert "videos/26 (5, 54) to 2.00 s" in capsys.readouterr().out
+    dataset = FeatureDataset("grid", "test")
+    alone = list(DataLoader(dataset, 4, collate_fn=padded))
+    workers = list(DataLoader(dataset, 4, collate_fn=padded, num_workers=2, multiprocessing_context="spawn"))
+    assert all(torch.equal(a["features"], b["features"]) for a, b in zip(alone, workers, strict=True))
+    np.testing.assert_array_equal(alone[0]["features"][1], open_features("grid")["videos/19"]["features"])
+    assert alone[0]["label"][1] == LABELS[1]
+    write_manifest("more.csv", "video,end", "videos/1.mp4,", "videos/2.mp4,1")
+    with pytest.raises(InputError, match="pipe extract grid"):
+        FeatureDataset("grid", manifest="more.csv")
