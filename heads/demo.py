@@ -68,7 +68,7 @@ def next_steps(folder: Path, cache: Path | None, run: Run) -> str:
     return f"""Try next (after `make demo`, first run `source .venv/bin/activate`):
   cd {shlex.quote(str(folder))}{own_cache}
   heads predict {own_run} videos/test03.mp4 --overlay scored.mp4
-  heads train ridge --backbone swin --out {other_run}    # another head; nothing is extracted again
+  heads train ridge --backbone swin --out {other_run}
   heads compare {own_run} {other_run}
-  pipe status                                              # what the cache holds
+  pipe status
 For your own videos, start with `pipe manifest FOLDER` and fill in the scores."""

@@ -75,6 +75,8 @@ class Resampling:
         if not self._enough(values):
             return {name: number(values[0]), f"{name}_ci": None}
         reach = self._reach(figure, values)
+        if figure.scale == "correlation":  # once more, for the second run's ties
+            reach *= 1 - 2 / self.videos
         if trials := self._trials(figure, first):
             # With few disagreements their spread says little. Agresti and Min add half a clip to each outcome.
             reach = np.hypot(reach, Z_95 * 100 / (trials + 2))
