@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, coverage, detection, extraction, labels, steps
+from benchmarks import commands, coverage, detection, extraction, faults, labels, scale, steps
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BENCHMARKS = {
@@ -23,6 +23,8 @@ BENCHMARKS = {
     "growth": steps.growth,
     "coverage": coverage.coverage,
     "prediction": commands.prediction,
+    "kills": faults.kills,
+    "scale": scale.scale,
     "startup": commands.startup,
     "rerun": commands.rerun,
 }

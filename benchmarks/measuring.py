@@ -28,7 +28,10 @@ def command(folder: Path, program: str, *arguments: object) -> float:
 
 
 def peak_megabytes(folder: Path, program: str, *arguments: object) -> float:
-    """The command's peak resident memory, on Linux. A small parent starts it, as a child inherits that peak."""
+    """The peak resident memory of the command or of its largest decoder, on Linux.
+
+    A small parent starts it, as a child inherits that peak.
+    """
     parent = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"

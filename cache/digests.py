@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from data_manifests.media import frame_names
 # once the file is older than the coarsest common tick (FAT: 2 s).
 SETTLE_SECONDS = 2.0
 SAVE_EVERY_SECONDS = 10.0
+LONG_FOLDER = 1000  # frames
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,15 @@ class Stamp:
         facts = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino) for each in statuses]
         changed = max((each.st_ctime for each in statuses), default=0.0)
         return cls(xxhash.xxh3_128_hexdigest(repr((frames, facts)).encode()), changed, frames)
+
+    def still_fits(self, path: Path, frames_read: Collection[int]) -> bool:
+        """Of a long folder that many rows may cut, only the frames that were read are looked at again."""
+        try:
+            if self.frames and len(self.frames) > LONG_FOLDER:
+                return all((path / self.frames[number]).stat().st_ctime <= self.changed for number in frames_read)
+            return Stamp.of(path).signature == self.signature
+        except (OSError, ValueError):
+            return False
 
 
 class Digests:

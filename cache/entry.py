@@ -5,7 +5,8 @@ import importlib.metadata
 import json
 import math
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO
@@ -62,23 +63,21 @@ class EntryWriter:
         self.rows += rows
 
     def commit(self) -> None:
+        # Through a Python file, a full disk is an ordinary OSError and no lock is taken.
         try:
-            # Through a Python file, a full disk is an ordinary OSError and no lock is taken.
             with (
-                atomic_path(self._path) as temporary,
-                temporary.open("wb+") as raw,
+                atomic_path(self._path, sweep=False) as temporary,
+                temporary.open("rb+") as raw,
                 h5py.File(raw, "w", libver=HDF5_FORMAT) as file,
             ):
                 self._write(file)
-        except FileNotFoundError:
-            if not self._path.exists():  # else another process finished first and swept our temporary file
-                raise
         finally:
             self.discard()
 
     def discard(self) -> None:
         for spool in self._spools.values():
-            spool.close()
+            with suppress(OSError):  # on a full disk, closing fails as writing did
+                spool.close()
 
     def _write(self, file: h5py.File) -> None:
         index = {}
@@ -103,14 +102,27 @@ class EntryWriter:
 
 def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: RowChoice) -> Arrays:
     """Open, read, check and close. Of `names`, those that the entry holds are returned."""
+    with _opened(path, recipe, source) as (file, held):
+        wanted = held if names is None else [name for name in names if name in held]
+        return {name: _read_checked(file[name], held[name], rows) for name in wanted}
+
+
+def check_entry(path: Path, recipe: Recipe, source: Source) -> None:
+    """All of it, a block at a time."""
+    with _opened(path, recipe, source) as (file, held):
+        for name, index in held.items():
+            for first in range(0, len(dataset := file[name]), index["block_rows"]):
+                _read_range(dataset, index, slice(first, first + index["block_rows"]))
+
+
+@contextmanager
+def _opened(path: Path, recipe: Recipe, source: Source) -> Iterator[tuple[h5py.File, dict[str, dict]]]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             index = json.loads(file.attrs["index"])
             if index["key"] != _entry_key(recipe, source):
                 raise CorruptFile("it belongs to another video or recipe")
-            held = index["arrays"]
-            wanted = held if names is None else [name for name in names if name in held]
-            return {name: _read_checked(file[name], held[name], rows) for name in wanted}
+            yield file, index["arrays"]
     except (OSError, KeyError, RuntimeError) as error:
         if isinstance(error, OSError) and error.errno:  # the system refused; the content may be fine
             raise
@@ -142,17 +154,17 @@ def _read_range(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray:
     return array[start - offset : stop - offset : step]
 
 
-def foreign_dataset_names(path: Path) -> list[str]:
-    """Of an HDF5 file made elsewhere. Links, and data kept in other files, are left out."""
-    names = []
+def foreign_dataset_sizes(path: Path) -> dict[str, int]:
+    """In bytes, of an HDF5 file made elsewhere. Links, and data kept in other files, are left out."""
+    sizes = {}
 
     def note(name: str, item: object) -> None:
         if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual:
-            names.append(name)
+            sizes[name] = item.nbytes if item.shape else 0
 
     with h5py.File(path, "r", locking=False) as file:
         file.visititems(note)
-    return names
+    return sizes
 
 
 def foreign_dataset(path: Path, name: str) -> np.ndarray:

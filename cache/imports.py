@@ -66,6 +66,11 @@ class ImportRecords:
             )
         return next((records[key]["features"] for key in fitting), features), merged
 
+    def users(self, recipe: Recipe) -> list[tuple[str, set[str]]]:
+        """Each record's manifest, with the keys of its sources."""
+        records = map(_read, (self.folder / recipe.key).glob("*.json"))
+        return [(each["manifest"], {Source(**row["source"]).key for row in each["rows"].values()}) for each in records]
+
     @property
     def _manifest(self) -> Path:
         return self.sources.manifest.path.resolve()

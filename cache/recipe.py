@@ -1,6 +1,10 @@
 """The two halves of an entry's key: what was computed, and from what."""
 
+import bisect
+import itertools
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -66,11 +70,31 @@ class Source:
         numbers = [None if value is None else float(value) for value in (self.start, self.end, self.folder_fps)]
         return key_of([self.digest, *numbers])
 
-    def overlaps(self, other: "Source") -> bool:
-        (start, end), (other_start, other_end) = self._extent(), other._extent()
-        return self.digest == other.digest and start < other_end and other_start < end
-
-    def _extent(self) -> tuple[float, float]:
+    @property
+    def extent(self) -> tuple[float, float]:
         """In frames for a folder, whose rows may give it different rates; else in seconds."""
         rate = self.folder_fps or 1.0
         return self.start * rate, float("inf") if self.end is None else self.end * rate
+
+
+class Footage:
+    """Some sources, sorted so that one of a hundred thousand parts of a file is quickly found."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self._parts: dict[str, list[Source]] = defaultdict(list)
+        for source in sorted(sources, key=lambda each: each.extent):
+            self._parts[source.digest].append(source)
+        # Of the parts up to each, the one that ends last.
+        self._furthest = {
+            digest: list(itertools.accumulate(parts, _ends_later)) for digest, parts in self._parts.items()
+        }
+
+    def overlapping(self, source: Source) -> Source | None:
+        start, end = source.extent
+        begun = bisect.bisect_left(self._parts.get(source.digest, []), end, key=lambda each: each.extent[0])
+        furthest = self._furthest[source.digest][begun - 1] if begun else None
+        return furthest if furthest and furthest.extent[1] > start else None
+
+
+def _ends_later(a: Source, b: Source) -> Source:
+    return a if a.extent[1] >= b.extent[1] else b

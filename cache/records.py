@@ -1,4 +1,4 @@
-"""Records of which content each manifest row had, for when the videos are not at hand."""
+"""Records of which content each manifest row had: for when the videos are not at hand, and for who uses an entry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cache.files import read_json, write_json
-from cache.recipe import key_of
+from cache.recipe import Source, key_of
 from data_manifests import InputError, Row
 
 
@@ -15,40 +15,54 @@ class Content(NamedTuple):
     digest: str
     is_folder: bool
 
+    @classmethod
+    def of(cls, source: Source) -> "Content":
+        return cls(source.digest, source.folder_fps is not None)
+
+
+class Recorded(NamedTuple):
+    video: str  # as written
+    digest: str
+    is_folder: bool
+    source_key: str
+
 
 @dataclass(frozen=True)
 class Record:
-    """Immutable, and named by its rows: a changed data set gets a new record, and no process overwrites another's."""
+    """Immutable, and named by its manifest and rows: a changed data set gets a new one, and none is overwritten."""
 
     key: str
     manifest: str
     made: str
-    rows: dict[str, tuple[str, str, bool]]  # id: video as written, digest, is_folder
+    rows: dict[str, Recorded]  # by id
 
     def content_of(self, row: Row) -> Content | None:
-        if row.id not in self.rows:
-            return None
-        video, digest, is_folder = self.rows[row.id]
-        return Content(digest, is_folder) if row.video in (None, video) else None
+        then = self.rows.get(row.id)
+        return Content(then.digest, then.is_folder) if then and row.video in (None, then.video) else None
 
 
-def save_record(folder: Path, manifest_path: Path, rows: list[Row], contents: Mapping[str, Content]) -> None:
-    listed = {row.id: [row.video, *contents[row.id]] for row in rows if row.id in contents}
-    path = folder / f"{key_of(listed, length=12)}.json"
+def save_record(folder: Path, manifest_path: Path, rows: list[Row], sources: Mapping[str, Source]) -> None:
+    listed = {
+        row.id: [row.video, *Content.of(sources[row.id]), sources[row.id].key] for row in rows if row.id in sources
+    }
+    manifest = str(manifest_path.resolve())
+    path = folder / f"{key_of([manifest, listed], length=12)}.json"
     if listed and not path.exists():
         made = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        write_json(path, {"manifest": str(manifest_path.resolve()), "made": made, "rows": listed}, indent=None)
+        write_json(path, {"manifest": manifest, "made": made, "rows": listed}, indent=None)
 
 
 def load_records(folder: Path) -> list[Record]:
+    """The oldest first."""
     records = []
     for path in folder.glob("*.json"):
         try:
-            record = Record(key=path.stem, **read_json(path))
-            intact = key_of(record.rows, length=12) == record.key
-        except (ValueError, TypeError):
+            saved = read_json(path)
+            rows = {id: Recorded(*each) for id, each in saved["rows"].items()}
+            records.append(Record(path.stem, saved["manifest"], saved["made"], rows))
+            intact = key_of([saved["manifest"], rows], length=12) == path.stem
+        except (ValueError, TypeError, KeyError, AttributeError):
             intact = False
         if not intact:
             raise InputError(f"The record {path} is damaged. Delete it, and run `pipe` again where the videos are.")
-        records.append(record)
     return sorted(records, key=lambda record: record.made)

@@ -32,7 +32,7 @@ class Sources:
 
     def leave_record(self, cache: Cache) -> None:
         if self.manifest.is_file:
-            seen = {id: _content(self.known[id]) for id in self.stamps}
+            seen = {id: self.known[id] for id in self.stamps}
             save_record(cache.records_folder, self.manifest.path, self.manifest.rows, seen)
 
 
@@ -81,7 +81,7 @@ def _consult_records(sources: Sources, cache: Cache, chosen: str | None) -> None
             raise InputError(f"The cache has no record {chosen!r}. It has:\n{_describe(records, unseen, cache)}")
     else:
         # A record that a video at hand contradicts describes another data set, or another state of this one.
-        seen = [(row, _content(sources.known[row.id])) for row in rows if row.id in sources.stamps]
+        seen = [(row, Content.of(sources.known[row.id])) for row in rows if row.id in sources.stamps]
         matching = [
             record
             for record in records
@@ -122,7 +122,3 @@ def _describe(records: list[Record], rows: list[Row], cache: Cache) -> str:
 
 def _source(row: Row, content: Content) -> Source:
     return Source(content.digest, row.start, row.end, row.fps if content.is_folder else None)
-
-
-def _content(source: Source) -> Content:
-    return Content(source.digest, source.folder_fps is not None)

@@ -2,21 +2,21 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Set
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cache.digests import Digests
-from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, read_entry
-from cache.files import TEMPORARY_SUFFIX, read_json, write_json
+from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, check_entry, read_entry
+from cache.files import TEMPORARY, read_json, sweep_temporaries, write_bytes, write_json
 from cache.recipe import IMPORT, Recipe, Source
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
-ENTRY_SUFFIX, DAMAGED_SUFFIX = ".h5", ".damaged"
+ENTRY_SUFFIX, DAMAGED_SUFFIX, FAILED_SUFFIX = SUFFIXES = ".h5", ".damaged", ".failed"
 
 
 class DamagedEntry(InputError):
@@ -114,6 +114,33 @@ class Cache:
     def damaged(self, recipe: Recipe) -> set[str]:
         return self._keys(recipe, DAMAGED_SUFFIX)
 
+    def failures(self, recipe: Recipe) -> dict[str, str]:
+        """By source key, why its last extraction failed."""
+        reasons = {}
+        for key in self._keys(recipe, FAILED_SUFFIX):
+            with suppress(FileNotFoundError):
+                reasons[key] = (self._entries(recipe) / f"{key}{FAILED_SUFFIX}").read_text("utf-8", "replace")
+        return reasons
+
+    def note_failure(self, recipe: Recipe, source: Source, reason: str) -> None:
+        with suppress(OSError):
+            write_bytes(self.entry_path(recipe, source).with_suffix(FAILED_SUFFIX), reason.encode(errors="replace"))
+
+    def files_of(self, recipe: Recipe, keys: Set[str]) -> list[Path]:
+        """These sources' entries, with the marks and temporary files that we write beside them."""
+        ours = {f"{key}{suffix}" for key in keys for suffix in SUFFIXES}
+        targets = {
+            name: found["target"] if (found := TEMPORARY.fullmatch(name)) else name for name in self._file_names(recipe)
+        }
+        return [self._entries(recipe) / name for name, target in targets.items() if target in ours]
+
+    def bytes_of(self, recipe: Recipe, keys: Set[str]) -> int:
+        size, folder = 0, self._entries(recipe)
+        for key in keys:
+            with suppress(FileNotFoundError):
+                size += os.path.getsize(f"{folder}/{key}{ENTRY_SUFFIX}")  # noqa: PTH202  (pathlib is slow over 100,000)
+        return size
+
     def writer(self, recipe: Recipe, source: Source) -> EntryWriter:
         return EntryWriter(self.entry_path(recipe, source), recipe, source)
 
@@ -121,9 +148,18 @@ class Cache:
         self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: RowChoice = slice(None)
     ) -> Arrays:
         """An entry's arrays, checked. A damaged entry is set aside, so that extraction makes it again."""
+        with self._setting_aside(features, source) as path:
+            return read_entry(path, features.recipe, source, names, rows)
+
+    def check(self, features: FeatureSet, source: Source) -> None:
+        with self._setting_aside(features, source) as path:
+            check_entry(path, features.recipe, source)
+
+    @contextmanager
+    def _setting_aside(self, features: FeatureSet, source: Source) -> Iterator[Path]:
         path = self.entry_path(features.recipe, source)
         try:
-            return read_entry(path, features.recipe, source, names, rows)
+            yield path
         except CorruptFile as error:
             try:
                 path.replace(path.with_suffix(DAMAGED_SUFFIX))
@@ -133,19 +169,22 @@ class Cache:
             raise DamagedEntry(f"The {features.name} entry {path} is damaged: {error}. {remedy}.") from None
 
     def sweep(self, recipe: Recipe) -> None:
-        """Delete temporary and damaged files whose entry now exists: no process can need those."""
-        held = self.held(recipe)
-        for name in self._file_names(recipe):
-            if name.endswith((TEMPORARY_SUFFIX, DAMAGED_SUFFIX)) and name.partition(".")[0] in held:
-                with suppress(OSError):
-                    (self._entries(recipe) / name).unlink()
+        """Delete the marks and temporary files of entries that now exist: no process can need those."""
+        for file in self.files_of(
+            recipe, (self.damaged(recipe) | self._keys(recipe, FAILED_SUFFIX)) & self.held(recipe)
+        ):
+            with suppress(OSError):
+                if file.suffix != ENTRY_SUFFIX:
+                    file.unlink()
+        with suppress(FileNotFoundError):
+            sweep_temporaries(self._entries(recipe))
 
     def _entries(self, recipe: Recipe) -> Path:
         return self.root / "entries" / recipe.key
 
     def _file_names(self, recipe: Recipe) -> list[str]:
         folder = self._entries(recipe)
-        return [entry.name for entry in os.scandir(folder)] if folder.is_dir() else []
+        return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
 
     def _keys(self, recipe: Recipe, suffix: str) -> set[str]:
         return {name.removesuffix(suffix) for name in self._file_names(recipe) if name.endswith(suffix)}

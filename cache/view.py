@@ -1,14 +1,13 @@
-"""A manifest's view of a cache: features by name and id, their coverage, and export."""
+"""A manifest's view of a cache: features by name and id, and export."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
 from cache import with_paths
 from cache.entry import Arrays, RowChoice
-from cache.files import atomic_path
+from cache.files import atomic_path, sweep_temporaries
 from cache.imports import ImportRecords
 from cache.recipe import Source
 from cache.sources import find_sources
@@ -17,22 +16,11 @@ from data_manifests import DEFAULT_MANIFEST, InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 
 
-@dataclass(frozen=True)
-class Coverage:
-    name: str
-    key: str
-    done: int
-    missing: int
-    damaged: int  # of the missing
-    bytes: int
-    command: str
-
-
 class CacheView:
     def __init__(self, manifest: Manifest, cache: Cache, record: str | None = None) -> None:
         self.manifest, self.cache = manifest, cache
         self.sources = find_sources(manifest, cache, record)
-        self._imports = ImportRecords(cache.imports_folder, self.sources, record)
+        self.imports = ImportRecords(cache.imports_folder, self.sources, record)
         self._imported: dict[str, tuple[FeatureSet, dict[str, Source]]] = {}  # by recipe key
 
     def sources_of(self, features: FeatureSet) -> dict[str, Source]:
@@ -44,7 +32,7 @@ class CacheView:
 
     def _import_of(self, features: FeatureSet) -> tuple[FeatureSet, dict[str, Source]]:
         if (key := features.recipe.key) not in self._imported:
-            self._imported[key] = self._imports.load(features) if self.manifest.is_file else (features, {})
+            self._imported[key] = self.imports.load(features) if self.manifest.is_file else (features, {})
         return self._imported[key]
 
     def keys_of(self, features: FeatureSet) -> set[str]:
@@ -53,7 +41,7 @@ class CacheView:
     def record_import(self, features: FeatureSet, sources: Mapping[str, Source], dropped: Collection[str]) -> None:
         if self.manifest.is_file:
             self.cache.register(features)
-            self._imports.save(features, sources, dropped)
+            self.imports.save(features, sources, dropped)
             self._imported.pop(features.recipe.key, None)
         else:
             self._imported[features.recipe.key] = features, dict(sources)
@@ -61,8 +49,11 @@ class CacheView:
     def find(self, handle: str) -> FeatureSet | None:
         """What `NAME` or `NAME@KEY` means for this manifest. Never a guess among several."""
         candidates = self.cache.candidates(handle, self.keys_of)
-        found = self.cache.only(candidates, self.keys_of) if candidates else None
-        return self._import_of(found)[0] if found and found.imported else found
+        return self.as_made(self.cache.only(candidates, self.keys_of)) if candidates else None
+
+    def as_made(self, features: FeatureSet) -> FeatureSet:
+        """An import's command and options are this manifest's own."""
+        return self._import_of(features)[0] if features.imported else features
 
     def require(self, handle: str) -> FeatureSet:
         if features := self.find(handle):
@@ -91,23 +82,9 @@ class CacheView:
         return with_paths(command, self.manifest.path if self.manifest.is_file else DEFAULT_MANIFEST, self.cache.root)
 
     def not_found(self, handle: str) -> str:
-        others = ", ".join(f"{each.name}@{each.key}" for each in self.coverage() if each.done)
+        held = [each for each in self.cache.feature_sets() if self.keys_of(each) & self.cache.held(each.recipe)]
         message = f"The cache {self.cache.root} has no {handle!r} features for {self.manifest.path}."
-        return f"{message} It has {others}." if others else message
-
-    def coverage(self) -> list[Coverage]:
-        """One line for each feature set that has, or had, an entry for this manifest."""
-        lines = []
-        for features in self.cache.feature_sets():
-            recipe, sources = features.recipe, self.sources_of(features).values()
-            held, damaged = self.cache.held(recipe), self.cache.damaged(recipe)
-            done = [source for source in sources if source.key in held]
-            broken = sum(source.key in damaged and source.key not in held for source in sources)
-            size = sum(self.cache.entry_path(recipe, source).stat().st_size for source in set(done))
-            missing = len(self.manifest.rows) - len(done)
-            if done or broken:
-                lines.append(Coverage(features.name, recipe.key, len(done), missing, broken, size, features.command))
-        return lines
+        return f"{message} It has {', '.join(each.handle for each in held)}." if held else message
 
     def export(self, handle: str, out: Path, array: str | None = None) -> dict[str, str]:
         """Write `<id>.npy` for each row. Returns the reason for each id that could not be written."""
@@ -125,8 +102,10 @@ class CacheView:
                 continue
             if array is not None and array not in arrays:
                 raise InputError(f"{features.name} has no array {array!r}. It has {', '.join(arrays)}.")
-            with atomic_path(paths[id]) as temporary, temporary.open("wb") as file:
+            with atomic_path(paths[id], sweep=False) as temporary, temporary.open("rb+") as file:
                 np.save(file, arrays[array or next(iter(arrays))])
+        for folder in {path.parent for id, path in paths.items() if id not in failures}:
+            sweep_temporaries(folder)
         return failures
 
 

@@ -1,7 +1,9 @@
 """The manifest: one row for each video, or part of a video, with its targets."""
 
 import difflib
+import os
 import posixpath
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,7 +12,8 @@ from typing import Any
 
 from data_manifests.errors import InputError, refuse_problems
 from data_manifests.media import VIDEO_SUFFIXES
-from data_manifests.table import Table, parse_number, read_table
+from data_manifests.numbers import decimal_mark, parse_number
+from data_manifests.table import Table, plain_spelling, read_table
 
 COLUMNS = (
     "video",
@@ -33,7 +36,7 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-DEFAULT_FOLDER_FPS = 25.0
+DEFAULT_FOLDER_FPS, LARGEST_SCORE = 25.0, 1e12
 DEFAULT_MANIFEST = Path("manifest.csv")
 
 
@@ -64,7 +67,18 @@ class Manifest:
     is_file: bool = True  # else its rows were named in a command: the cache keeps and consults no record of them
 
     def video_path(self, row: Row) -> Path:
-        return self.path.parent / (row.video or "")
+        return self.file(row.video or "")
+
+    def file(self, written: str) -> Path:
+        """A Mac spells an accent in a file's name in another way than a spreadsheet does."""
+        path = self.path.parent / written
+        if written.isascii() or os.path.exists(path):  # noqa: PTH110  (which takes any name, however long)
+            return path
+        path = self.path.parent
+        for part in Path(written).parts:
+            spellings = [path / unicodedata.normalize(form, part) for form in ("NFC", "NFD")]
+            path = next(filter(os.path.exists, spellings), path / part)
+        return path
 
     def name_of(self, row: Row) -> str:
         return f"row {row.number} ({row.id})" if self.is_file else row.id
@@ -85,17 +99,17 @@ class Manifest:
             raise InputError(f"--target picks among scores or labels. This head reads the `{column}` column.")
         cells = [{"merged": row.merged or "", "category": row.category or "", **row.other} for row in self.rows]
         filled = list(dict.fromkeys(name for each in cells for name, cell in each.items() if cell))
-        name = next((name for name in filled if name.casefold() == source.casefold()), None)
+        name = next((name for name in filled if plain_spelling(name) == plain_spelling(source)), None)
         if name is None:
             known = ", ".join([column, *filled])
             raise InputError(
                 f"{self.path} has no values in a column named {source!r}. For --target, choose from: {known}."
             )
-        rows, problems = [], []
+        rows, problems, mark = [], [], decimal_mark((each.get(name, "") for each in cells), self.separator)
         for row, each in zip(self.rows, cells, strict=True):
             text = each.get(name) or None
             try:
-                target: Any = parse_number(text, self.separator) if text and column == "score" else text
+                target: Any = parse_number(text, mark) if text and column == "score" else text
                 rows.append(replace(row, **{column: target}, merged=None))
             except ValueError as error:
                 problems.append(f"row {row.number}: {name} {text!r} {error}")
@@ -110,7 +124,10 @@ def read_manifest(path: str | Path) -> Manifest:
         raise InputError(
             f"There is no manifest file at {path}. Make one with `pipe manifest FOLDER`, or use --manifest."
         )
-    table = read_table(path, ("video", "id"), COLUMNS)
+    return parse_manifest(path, read_table(path, ("video", "id"), COLUMNS))
+
+
+def parse_manifest(path: Path, table: Table) -> Manifest:
     problems = list(table.problems)
     rows = _with_default_ids([_parse_row(table, number, cells, problems) for number, cells in table.rows])
     first_use: dict[str, int] = {}
@@ -133,11 +150,6 @@ def default_id(video: str) -> str:
     return stem if suffix.lower() in VIDEO_SUFFIXES else video  # a dot in a folder's name is no extension
 
 
-def plain_spelling(value: str) -> str:
-    """The same for values that differ only in case or spacing."""
-    return " ".join(value.casefold().split())
-
-
 def commonest_spellings(uses: Iterable[str]) -> dict[str, str]:
     """For each value, the commonest way in which it is spelled."""
     commonest: dict[str, str] = {}
@@ -151,30 +163,34 @@ def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[
     def path(column: str) -> str | None:
         return posixpath.normpath(cells[column].replace("\\", "/")) if text(column) else None
 
-    def parsed(column: str, parse: Callable[[str], float]) -> float | None:
+    def parsed(column: str, parse: Callable[[str, str], float]) -> float | None:
         try:
-            return parse(cells[column]) if text(column) else None
+            return parse(column, cells[column]) if text(column) else None
         except ValueError as error:
             problems.append(f"row {number}: {column} {cells[column]!r} {error}")
             return None
 
     start, end, fps = parsed("start", table.seconds) or 0.0, parsed("end", table.seconds), parsed("fps", table.number)
-    split = SPLIT_SPELLINGS.get(cells.get("split", "").lower())
+    split = SPLIT_SPELLINGS.get(plain_spelling(cells.get("split", "")))
     if text("split") and not split:
         problems.append(f"row {number}: split {cells['split']!r} is not one of {', '.join(SPLITS)}")
     if end is not None and end <= start:
         problems.append(f"row {number}: end {cells['end']!r} must come after the start, {start:g} s")
     if fps is not None and fps <= 0:
         problems.append(f"row {number}: fps {cells['fps']!r} must be above zero")
+    if (score := parsed("score", table.number)) and abs(score) > LARGEST_SCORE:
+        problems.append(f"row {number}: score {cells['score']!r} is beyond {LARGEST_SCORE:g}, which is the limit")
+    if any("\0" in cells.get(column, "") for column in ("video", "segments", "polygons")):
+        problems.append(f"row {number} has a null character in a path")
     if not text("video") and not text("id"):
         problems.append(f"row {number} names no video; fill in `video`, or delete the row")
     return Row(
         number=number,
-        id=text("id") or "",
+        id=unicodedata.normalize("NFC", text("id") or ""),
         video=path("video"),
         label=text("label"),
         merged=text("merged"),
-        score=parsed("score", table.number),
+        score=score,
         segments=path("segments"),
         polygons=path("polygons"),
         split=split,
@@ -191,9 +207,10 @@ def _with_default_ids(rows: list[Row]) -> list[Row]:
     uses = Counter(row.video for row in rows)
 
     def made_id(row: Row, video: str) -> str:
+        name = unicodedata.normalize("NFC", default_id(video))
         if uses[video] == 1 or (not row.start and row.end is None):
-            return default_id(video)
-        return f"{default_id(video)}@{row.start:.10g}-{'end' if row.end is None else format(row.end, '.10g')}"
+            return name
+        return f"{name}@{row.start:.10g}-{'end' if row.end is None else format(row.end, '.10g')}"
 
     return [replace(row, id=made_id(row, row.video)) if row.video and not row.id else row for row in rows]
 

@@ -21,12 +21,12 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+def parse_assignments(assignments: Iterable[str], option_name: str = "--set") -> dict[str, str]:
     pairs = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals:
-            raise InputError(f"--set {assignment}: write it as OPTION=VALUE.")
+            raise InputError(f"{option_name} {assignment}: write it as OPTION=VALUE.")
         pairs[name.strip().replace("-", "_")] = value.strip()
     return pairs
 

@@ -13,6 +13,7 @@ from data_manifests.table import read_table
 COLUMNS = ("start", "end", "label")
 BACKGROUND = "background"  # also what the time between segments is
 ROUNDING_SECONDS = 1e-3
+MAX_SEGMENTS = 20_000  # in one file; the edit score takes their number squared
 
 
 class Segment(NamedTuple):
@@ -25,7 +26,7 @@ def read_segments(path: Path) -> list[Segment]:
     """In order of time. One error lists all of the file's problems."""
     if not path.is_file():
         raise InputError(f"The segments file {path} does not exist (paths are relative to the manifest's folder).")
-    table = read_table(path, ("start",), COLUMNS)
+    table = read_table(path, ("start",), COLUMNS, MAX_SEGMENTS)
     if absent := [name for name in COLUMNS if name not in table.columns]:
         raise InputError(f"{path} has no column named {absent[0]!r}. It needs {', '.join(COLUMNS)}.")
     problems, numbered = list(table.problems), []
@@ -33,7 +34,7 @@ def read_segments(path: Path) -> list[Segment]:
         times = []
         for name in COLUMNS[:2]:
             try:
-                times.append(table.seconds(cells.get(name, "")))
+                times.append(table.seconds(name, cells.get(name, "")))
             except ValueError as error:
                 problems.append(f"row {number}: {name} {cells.get(name, '')!r} {error}")
         if not cells.get("label"):

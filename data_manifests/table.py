@@ -1,19 +1,26 @@
-"""CSV files as spreadsheets save and open them."""
+"""CSV files and workbooks as spreadsheets save and open them."""
 
 import csv
 import io
-import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_manifests.errors import InputError
+from data_manifests.numbers import decimal_mark, parse_number, parse_seconds
+from data_manifests.workbooks import UNCOMPUTED, read_sheets
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
+MAX_BYTES, MAX_ROWS = 300_000_000, 1_000_000
 FORMULA = re.compile(r"(?!-\d+(\.\d+)?(e[+-]\d+)?$)'*[=+\-@\t\r]")  # a negative number is none
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", UNCOMPUTED}
+INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\u200e\u200f\u202a\u202c"))
+
+Lines = list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -22,55 +29,54 @@ class Table:
     columns: list[str]
     rows: list[tuple[int, dict[str, str]]]  # row number as a spreadsheet shows it, and the cells by column
     problems: list[str]
+    _marks: dict[str, str | None] = field(default_factory=dict)
 
-    def number(self, text: str) -> float:
-        return parse_number(text, self.separator)
+    def mark(self, column: str) -> str | None:
+        if column not in self._marks:
+            self._marks[column] = decimal_mark((cells.get(column, "") for _, cells in self.rows), self.separator)
+        return self._marks[column]
 
-    def seconds(self, text: str) -> float:
-        return parse_seconds(text, self.separator)
+    def number(self, column: str, text: str) -> float:
+        return parse_number(text, self.mark(column))
 
-
-def parse_seconds(text: str, separator: str) -> float:
-    """Seconds, or a clock time such as 1:23.5."""
-    if not re.fullmatch(r"(\d+:){0,2}[\d.,][^:]*", text):
-        raise ValueError("is not a time; write seconds (83.5) or minutes:seconds (1:23.5)")
-    parts = reversed(text.split(":"))
-    return round(sum(parse_number(part, separator) * 60**place for place, part in enumerate(parts)), 6)
+    def seconds(self, column: str, text: str) -> float:
+        return parse_seconds(text, self.mark(column))
 
 
-def parse_number(text: str, separator: str) -> float:
-    """A finite number, with a decimal point or a decimal comma, from a file with this separator."""
-    if separator != ";" and re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-        raise ValueError("could have a decimal or a thousands comma; write it with a decimal point or no comma")
-    spelled = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", spelled) or math.isinf(float(spelled)):
-        raise ValueError("is not a number; write one such as 87.5, or leave the cell empty")
-    return float(spelled)
+def plain_spelling(value: str) -> str:
+    """The same for values that differ only in case, in spacing, or in how an accent is encoded."""
+    return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
 
 
-def read_table(path: Path, key_columns: Collection[str], known_columns: Collection[str]) -> Table:
+def read_table(
+    path: Path, key_columns: Collection[str], known_columns: Collection[str], max_rows: int = MAX_ROWS
+) -> Table:
     """Read the rows under the first line that names one of `key_columns`. Known columns may be in any case."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        separator, lines, top = _find_header(text, key_columns, known_columns)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not a valid CSV file: {error}. Look for a stray quotation mark.") from None
-    if not lines:
-        wanted = " or ".join(repr(column) for column in key_columns)
-        raise InputError(f"{path} has no header row with a column named {wanted}.")
-
-    header = [name.lower() if name.lower() in known_columns else name for name in map(str.strip, lines[top])]
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} cannot be read in this format. Save it as .xlsx, or as 'CSV UTF-8'.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit for a table.")
+    read = _read_workbook if path.suffix.lower() == ".xlsx" else _read_csv
+    separator, lines, top = read(path, key_columns, known_columns, max_rows)
+    header = [plain if (plain := plain_spelling(name)) in known_columns else name for name in map(_cleaned, lines[top])]
     problems = [f"the column {name!r} appears twice" for name in known_columns if header.count(name) > 1]
-    width = max(place for place, name in enumerate(header) if name) + 1
-    rows = []
+    for place, name in enumerate(header):  # so that --target never takes the wrong one of two
+        header[place] += f" (column {place + 1})" * bool(name and name not in known_columns and name in header[:place])
+    width, rows = max(place for place, name in enumerate(header) if name) + 1, []
     for number, line in enumerate(lines[top + 1 :], top + 2):
-        cells = [unescaped(cell.strip()) for cell in line]
+        cells = list(map(_cleaned, line))
+        named = {name: cell for name, cell in zip(header, cells, strict=False) if name}
         if any(cells[width:]):
-            problems.append(f"row {number} has more cells than the header; quote any cell that holds {separator!r}")
-        elif any(cells):
-            rows.append((number, {name: cell for name, cell in zip(header, cells, strict=False) if name}))
+            remedy = f"quote any cell that holds {separator!r}" if separator else "give their column a name"
+            problems.append(f"row {number} has more cells than the header; {remedy}")
+        elif broken := [name for name in named if named[name] in SPREADSHEET_ERRORS and name in known_columns]:
+            problems.append(
+                f"row {number}: {broken[0]} is {named[broken[0]]}; mend its formula, and save from a spreadsheet"
+            )
+        elif any(named.values()) and line != lines[top]:  # joined files repeat their header
+            rows.append((number, named))
+    if len(rows) > max_rows:
+        raise _too_long(path, max_rows)
     return Table(separator, [name for name in header if name], rows, problems)
 
 
@@ -90,19 +96,58 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def _find_header(
-    text: str, key_columns: Collection[str], known_columns: Collection[str]
-) -> tuple[str, list[list[str]], int]:
-    """The separator, all lines split by it, and the header's line: the one with the most known columns."""
-    candidates = []
-    for separator in SEPARATORS:
-        top_lines = csv.reader(text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS], delimiter=separator)
-        for place, line in enumerate(top_lines):
-            names = {cell.strip(' \t"\N{NO-BREAK SPACE}').lower() for cell in line}
-            if names.intersection(key_columns):
-                candidates.append((len(names.intersection(known_columns)), -place, separator))
-    if not candidates:
-        return "", [], 0
-    _, negated_place, separator = max(candidates, key=lambda candidate: candidate[:2])
-    lines = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True))
-    return separator, lines, -negated_place
+def _cleaned(cell: str) -> str:
+    return unescaped((cell if cell.isascii() else cell.translate(INVISIBLE)).strip("\0").strip())
+
+
+def _read_csv(path: Path, keys: Collection[str], known: Collection[str], max_rows: int) -> tuple[str, Lines, int]:
+    """The separator, all lines split by it, and the header's place among them."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if text.count("\n") > 2 * max(max_rows, MAX_ROWS):  # leaves room for a sheet's million empty rows
+            raise _too_long(path, max_rows)
+        top_text = text[:1_000_000].split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
+        tops = {each: [line.replace('"', "").split(each) for line in top_text] for each in SEPARATORS}
+        separator = max(SEPARATORS, key=lambda each: _header(tops[each], keys, known))
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+        lines = list(reader)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None
+    except csv.Error as error:
+        raise InputError(
+            f"{path} is not a valid CSV file: {error}, by line {reader.line_num}. Look for a stray quotation mark."
+        ) from None
+    if not (found := _header(lines, keys, known))[0]:
+        raise _no_header(path, keys)
+    return separator, lines, -found[1]
+
+
+def _read_workbook(path: Path, keys: Collection[str], known: Collection[str], max_rows: int) -> tuple[str, Lines, int]:
+    sheets = {name: lines for name, lines in read_sheets(path).items() if _header(lines, keys, known)[0]}
+    if not sheets:
+        raise _no_header(path, keys)
+    if len(sheets) > 1:
+        raise InputError(
+            f"{path} has several sheets that could be meant: {', '.join(map(repr, sheets))}. "
+            "Put all rows in one, or hide the others."
+        )
+    (lines,) = sheets.values()
+    return "", lines, -_header(lines, keys, known)[1]
+
+
+def _header(lines: Lines, keys: Collection[str], known: Collection[str]) -> tuple[int, int]:
+    """Of the line with a key column and the most known ones: their number, and its negated place."""
+    named = [{plain_spelling(_cleaned(cell)) for cell in line} for line in lines[:HEADER_SEARCH_ROWS]]
+    found = [(len(names.intersection(known)), -place) for place, names in enumerate(named) if names.intersection(keys)]
+    return max(found, default=(0, 0))
+
+
+def _no_header(path: Path, keys: Collection[str]) -> InputError:
+    hint = " To use a sheet with other headers: `pipe manifest FOLDER --table FILE --column video=NAME`." * (
+        "id" in keys
+    )
+    return InputError(f"{path} has no header row with a column named {' or '.join(map(repr, keys))}.{hint}")
+
+
+def _too_long(path: Path, max_rows: int) -> InputError:
+    return InputError(f"{path} has more than {max_rows:,} rows, which is the limit. Split it.")

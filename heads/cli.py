@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cache import DEFAULT_CACHE
-from cache.files import atomic_path
+from cache.files import write_bytes
 from data_manifests import DEFAULT_MANIFEST, InputError
+from data_manifests.numbers import parse_seconds
 from data_manifests.options import parse_assignments
-from data_manifests.table import as_csv, parse_seconds
+from data_manifests.table import as_csv
 from pipeline.terminal import (
     CacheOption,
     DeviceOption,
@@ -26,6 +27,7 @@ from pipeline.terminal import (
     open_view,
     print_table,
     reporting,
+    run_app,
 )
 
 if TYPE_CHECKING:
@@ -280,7 +282,7 @@ def demo(
 
 def _seconds(option: str, text: str | None) -> float | None:
     try:
-        return None if text is None else parse_seconds(text, ",")
+        return None if text is None else parse_seconds(text)
     except ValueError as error:
         raise InputError(f"{option} {text} {error}.") from None
 
@@ -300,8 +302,7 @@ def _emit(text: str, out: Path | None) -> None:
     if not out:
         print(text, end="")
         return
-    with atomic_path(out) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+    write_bytes(out, text.encode())
     log.info(f"Wrote {out}")
 
 
@@ -323,3 +324,7 @@ def _print_tables(tables: list[list[list[str]]], sentences: list[str]) -> None:
 def _print_run(run: "Run") -> None:
     _print_tables(run.task.tables(run.head, run.metrics), run.verdict())
     print(f"Saved the run in {run.path}" + f"; its report is {run.report}" * run.report.exists())
+
+
+def main() -> None:
+    run_app(app)

@@ -112,7 +112,7 @@ class Plan:
         view, choices, device = self.view, self.choices, pick_device(self.device)
         head_type, asked, task_type = choices.head_type, choices.settings(), choices.head_type.task_type
         guide = Guide.for_kind(getattr(asked, "guide", None), self.guide_run, device)
-        truths = {row.id: task_type.truth_of(view.manifest, row) for row in rows}
+        truths = task_type.truths_of(view.manifest, rows)
         used = [partition.UsedRow.of(row, task_type.remembered(truths[row.id]), sources[row.id]) for row in rows]
         task = task_type([row for row in used if row.split == "train"], asked)
         if guide:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -13,15 +14,16 @@ import safetensors.torch
 import torch
 
 from cache import DEFAULT_CACHE
-from cache.files import TEMPORARY_SUFFIX, atomic_path, read_json, write_json
+from cache.files import TEMPORARY, read_json, write_bytes, write_json
 from data_manifests import DEFAULT_MANIFEST, InputError
-from data_manifests.table import write_table
+from data_manifests.table import as_csv
 from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
 from heads.tasks import Task
 from heads.tasks.table import TASKS
 
 FORMAT_VERSION = 1
+CLAIMING_SECONDS = 1.0
 
 
 @dataclass
@@ -101,9 +103,11 @@ class RunFolder:
             try:
                 run.path.mkdir(parents=True)
             except FileExistsError:
+                if run._is_bare and not out:
+                    time.sleep(CLAIMING_SECONDS)  # it is another process's, or else was left by a kill
                 if not run.finished and run.was_started_with(settings):
                     return run
-                if not out or any(not file.name.endswith(TEMPORARY_SUFFIX) for file in run.path.iterdir()):
+                if not run._is_bare:
                     continue
             write_json(run._settings_file, _as_saved(settings))
             return run
@@ -121,6 +125,10 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return (self.path / "metrics.json").exists()
+
+    @property
+    def _is_bare(self) -> bool:
+        return self.path.is_dir() and all(TEMPORARY.fullmatch(file.name) for file in self.path.iterdir())
 
     @property
     def checkpoint(self) -> Path:
@@ -175,22 +183,18 @@ class RunFolder:
         """A guide run is copied in, so that this one stands alone."""
         if guide:
             for name in ("settings.json", "model.safetensors", "metrics.json"):
-                with atomic_path(self.guide_path / name) as temporary:
-                    temporary.write_bytes((guide.path / name).read_bytes())
+                write_bytes(self.guide_path / name, (guide.path / name).read_bytes())
         tensors = {name: each.cpu().contiguous() for name, each in models.state_dict().items()}
-        with atomic_path(self.path / "model.safetensors") as temporary:
-            temporary.write_bytes(safetensors.torch.save(tensors))
+        write_bytes(self.path / "model.safetensors", safetensors.torch.save(tensors))
 
     def finish(self, run: Run, predictions: Sequence[Sequence[object]], report: Callable[[Run], object]) -> Run:
         """`predictions` begin with their header."""
-        with atomic_path(self.path / "predictions.csv") as temporary:
-            write_table(temporary, list(map(str, predictions[0])), predictions[1:])
+        write_bytes(self.path / "predictions.csv", as_csv(predictions).encode())
         write_json(self.path / "history.json", asdict(run.history))
         write_json(self.path / "outcomes.json", list(map(vars, run.outcomes)), indent=None)
         report(run)
-        for leftover in self.path.rglob(f"*{TEMPORARY_SUFFIX}"):
+        for leftover in self.path.glob(f"{self.checkpoint.name}*"):
             leftover.unlink(missing_ok=True)
-        self.checkpoint.unlink(missing_ok=True)
         write_json(self.path / "metrics.json", run.metrics)
         return run
 

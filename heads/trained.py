@@ -83,7 +83,7 @@ class Trained:
         rows = partition.held_out_from(list(map(partition.UsedRow.from_json, self.saved["rows"])), rows, sources)
         if not rows:
             raise InputError(f"{view.manifest.path} has no val or test rows with a {task.column} to evaluate.")
-        truths = {row.id: task.truth_of(view.manifest, row) for row in rows}
+        truths = task.truths_of(view.manifest, rows)
         if self.guide:
             self.guide.refuse_if_seen(view, rows, sources)
         features = Inputs(view, rows, self.needs, consent, str(self.device)).gather(self.features)

@@ -1,20 +1,26 @@
 """The one training loop. It is never shown the test split."""
 
 import copy
+import io
+import itertools
 import logging
 import math
 import time
+import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from cache.files import atomic_path
+from cache.files import write_bytes
 from data_manifests import InputError
-from heads.data.examples import Example, batches
+from heads.data.examples import Batch, Example, batches
 from heads.models.base import Head, Training
 from heads.runs import History
 from heads.schedules import learning_rate
@@ -52,30 +58,32 @@ def fit(
     keep_freed_memory()
     optimiser = _optimiser(head, settings)
     history, best = History(), copy.deepcopy(head.state_dict())
-    if checkpoint and checkpoint.exists():
-        saved = torch.load(checkpoint, map_location=device, weights_only=True)
+    stepper = _Stepper(head, settings, optimiser, device, settings.batch_size)
+    if saved := checkpoint and _read_checkpoint(checkpoint, device):
         head.load_state_dict(saved["head"])
         optimiser.load_state_dict(saved["optimiser"])
         history, best = History(**saved["history"]), saved["best"]
         log.info(f"Resuming after epoch {len(history.losses)}")
     elif val:
-        history.val_errors.append(task.error(val, predict(head, val, device, head.prediction_batch)))
+        history.val_errors.append(task.error(val, predict(head, val, device)))
 
     started = noted_at = next_save = time.monotonic()
     first = len(history.losses) + 1
     for epoch in range(first, settings.epochs + 1):
         torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
-        history.losses.append(_train_epoch(head, train, settings, optimiser, history.losses, device))
+        history.losses.append(stepper.epoch(train, history.losses))
         if val:
-            history.val_errors.append(task.error(val, predict(head, val, device, head.prediction_batch)))
+            history.val_errors.append(
+                task.error(val, predict(head, val, device, min(head.prediction_batch, stepper.piece)))
+            )
         if not val:
             history.chosen_epoch = epoch
         elif history.val_errors[epoch] < history.val_errors[history.chosen_epoch]:
             history.chosen_epoch, best = epoch, copy.deepcopy(head.state_dict())
         if checkpoint and (now := time.monotonic()) >= next_save:
             state = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "best": best}
-            with atomic_path(checkpoint) as temporary:
-                torch.save({**state, "history": vars(history)}, temporary)
+            torch.save({**state, "history": vars(history)}, saving := io.BytesIO())  # torch hides a full disk's error
+            write_bytes(checkpoint, saving.getbuffer())
             next_save = now + (time.monotonic() - now) / CHECKPOINT_SHARE
         if time.monotonic() - noted_at > NOTE_EVERY_SECONDS and epoch < settings.epochs:
             noted_at = time.monotonic()
@@ -107,34 +115,69 @@ def _optimiser(head: Head, settings: Training) -> torch.optim.Optimizer:
     return OPTIMISERS[settings.optimiser](groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
-def _train_epoch(
-    head: Head,
-    train: Sequence[Example],
-    settings: Training,
-    optimiser: torch.optim.Optimizer,
-    losses: list[float],
-    device: torch.device,
-) -> float:
-    """`losses` are the earlier epochs'."""
-    epoch = len(losses) + 1
-    head.train().has_trained.fill_(1)
-    in_bfloat16 = pick_dtype(device, settings.precision) == torch.bfloat16
-    total = torch.zeros((), device=device)
-    order, done, noted_at = torch.randperm(len(train)).tolist(), 0, time.monotonic()
-    for step, batch in enumerate(batches(train, settings.batch_size, device, order, torch.initial_seed()), 1):
-        for group in optimiser.param_groups:
-            group["lr"] = group["share"] * learning_rate(settings, losses, done / len(train))
-        with torch.autocast(device.type, torch.bfloat16, enabled=in_bfloat16):
-            loss = head.loss(batch, (epoch - 1) / settings.epochs)
-        loss.backward()
-        total += loss.detach() * len(batch["index"])
-        done += len(batch["index"])
-        if step % settings.accumulate == 0 or done == len(train):
-            optimiser.step()
-            optimiser.zero_grad()
-        if time.monotonic() - noted_at > 2 * NOTE_EVERY_SECONDS:
-            log.info(f"epoch {epoch} of {settings.epochs}: {done:,} of {len(train):,} videos, loss {total / done:.4g}")
-            noted_at = time.monotonic()
-    if not math.isfinite(mean_loss := float(total) / len(train)):
-        raise Diverged(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
-    return mean_loss
+def _read_checkpoint(path: Path, device: torch.device) -> dict[str, Any] | None:
+    """torch does not look at its archive's checksums."""
+    if not path.exists():
+        return None
+    with suppress(Exception), zipfile.ZipFile(path) as archive:  # a damaged archive can raise nearly anything
+        if archive.testzip() is None:
+            return torch.load(path, map_location=device, weights_only=True)
+    log.warning(f"{path} is damaged, so training starts again.")
+    return None
+
+
+@dataclass
+class _Stepper:
+    head: Head
+    settings: Training
+    optimiser: torch.optim.Optimizer
+    device: torch.device
+    piece: int  # videos in one pass: a whole batch, unless that ran out of memory
+
+    def epoch(self, train: Sequence[Example], losses: list[float]) -> float:
+        """Its mean loss. `losses` are the earlier epochs'."""
+        settings, epoch = self.settings, len(losses) + 1
+        self.head.train().has_trained.fill_(1)
+        total, done, noted_at = torch.zeros((), device=self.device), 0, time.monotonic()
+        order = torch.randperm(len(train)).tolist()
+        stream = batches(train, settings.batch_size, self.device, order, torch.initial_seed())
+        while step := list(itertools.islice(stream, settings.accumulate)):
+            before_last = done + sum(len(batch["index"]) for batch in step[:-1])
+            for group in self.optimiser.param_groups:
+                group["lr"] = group["share"] * learning_rate(settings, losses, before_last / len(train))
+            total += self._step(step, (epoch - 1) / settings.epochs)
+            done = before_last + len(step[-1]["index"])
+            if time.monotonic() - noted_at > 2 * NOTE_EVERY_SECONDS:
+                log.info(
+                    f"epoch {epoch} of {settings.epochs}: {done:,} of {len(train):,} videos, loss {total / done:.4g}"
+                )
+                noted_at = time.monotonic()
+        weights = torch.nn.utils.get_total_norm(self.head.parameters())  # the last step shows in no loss
+        if not math.isfinite(mean_loss := float(total) / len(train)) or not weights.isfinite():
+            raise Diverged(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
+        return mean_loss
+
+    def _step(self, step: list[Batch], progress: float) -> torch.Tensor:
+        """Returns the loss, summed over the videos."""
+        while True:
+            self.optimiser.zero_grad()
+            try:
+                total = torch.stack([loss for batch in step for loss in self._passes(batch, progress)]).sum()
+                self.optimiser.step()
+                return total
+            except torch.OutOfMemoryError:
+                if self.piece == 1:
+                    raise
+            self.piece //= 2
+            log.warning(
+                f"{self.device} ran out of memory, so each batch now goes through {self.piece} videos at a time."
+            )
+
+    def _passes(self, batch: Batch, progress: float) -> Iterator[torch.Tensor]:
+        videos, in_bfloat16 = len(batch["index"]), pick_dtype(self.device, self.settings.precision) == torch.bfloat16
+        for first in range(0, videos, self.piece):
+            piece = {name: tensor[first : first + self.piece] for name, tensor in batch.items()}
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bfloat16):
+                loss = self.head.loss(piece, progress) * (len(piece["index"]) / videos)
+            loss.backward()
+            yield loss.detach() * videos

@@ -12,8 +12,9 @@ import typer
 
 from cache import DEFAULT_CACHE, with_paths
 from data_manifests import DEFAULT_MANIFEST, InputError
-from data_manifests.errors import count
+from data_manifests.errors import bullet_list, count
 from data_manifests.importers import IMPORTERS, write_manifest
+from data_manifests.importers.base import some
 from data_manifests.options import flag, parse_assignments
 from pipeline.extractors import EXTRACTORS, Extractor
 from pipeline.terminal import (
@@ -27,6 +28,7 @@ from pipeline.terminal import (
     open_view,
     print_table,
     reporting,
+    run_app,
 )
 
 log = logging.getLogger("groupact")
@@ -50,15 +52,22 @@ def manifest_command(
     category: Annotated[
         list[str] | None, typer.Option(help="Keep only this category or group; * is a wildcard. May be repeated.")
     ] = None,
+    table: Annotated[Path | None, typer.Option(help="Your own CSV or .xlsx, to join to the folder's videos.")] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="OURS=YOURS", help="Its header for a column, such as video=File.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The file to write. [default: --manifest]")] = None,
     manifest: ManifestOption = DEFAULT_MANIFEST,
     cache: CacheOption = DEFAULT_CACHE,
 ) -> None:
     """Write a manifest for a folder of videos or a known data set."""
     categories = [name.strip() for each in category or [] for name in each.split(",")]
-    format, listing = write_manifest(source, out or manifest, format, split=split, fps=fps, categories=categories)
+    columns = parse_assignments(column or [], "--column")
+    format, listing = write_manifest(
+        source, out or manifest, format, split=split, fps=fps, categories=categories, table=table, columns=columns
+    )
     print(f"Wrote {out or manifest} with {count(len(listing.rows), 'video')}, read in the {format} layout.")
-    for line in listing.omissions():
+    for line in [*listing.omissions(), *listing.warnings]:
         log.warning(line)
     for line in listing.notes:
         log.info(line)
@@ -175,20 +184,95 @@ def status(
     cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
-    """Show which features the cache holds for the manifest."""
+    """Show which features the cache holds for the manifest, and why any are missing or stale."""
     from rich.filesize import decimal
 
-    lines = open_view(manifest, cache, record).coverage()
+    from cache.coverage import coverage
+    from pipeline.stages import restore_stage
+
+    view = open_view(manifest, cache, record)
+    lines, ours = coverage(view), [each for each in view.cache.feature_sets() if each.recipe.extractor in EXTRACTORS]
+    shown = {f"{line.name}@{line.key}": line for line in lines}
+    stale = {each.handle: restore_stage(each).staleness(view) for each in ours if each.handle in shown}
     if as_json:
-        print(json.dumps([dataclasses.asdict(line) for line in lines], indent=2))
-    elif not lines:
+        print(json.dumps([vars(line) | {"stale": stale.get(handle)} for handle, line in shown.items()], indent=2))
+        return
+    if not lines:
         print(f"The cache {cache} holds nothing for {manifest} yet. See `pipe --help` for the extract commands.")
-    else:
-        table = [["name", "key", "done", "missing", "size", "made by"]]
-        for line in lines:
-            missing = f"{line.missing} ({line.damaged} damaged)" if line.damaged else str(line.missing)
-            table.append([line.name, line.key, str(line.done), missing, decimal(line.bytes), line.command])
-        print_table(table)
+        return
+    table = [
+        [each.name, each.key, str(each.done), str(each.missing), decimal(each.bytes), each.command] for each in lines
+    ]
+    print_table([["name", "key", "done", "missing", "size", "made by"], *table])
+    for handle, line in shown.items():
+        reasons = [f"{count(len(ids), 'video')} ({some(ids)}): {reason}" for reason, ids in line.reasons.items()]
+        if stale.get(handle):
+            reasons.insert(0, f"It can be read, but not added to: {stale[handle]}.")
+        if reasons:
+            print(f"\n{handle}\n{bullet_list(reasons)}")
+
+
+@app.command("verify")
+@reporting
+def verify_command(
+    names: Annotated[list[str] | None, typer.Argument(help="NAME or NAME@KEY. [default: all]")] = None,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Check every checksum of the manifest's entries. A damaged entry is set aside, to be made again."""
+    from cache.upkeep import verify
+
+    view = open_view(manifest, cache, record)
+    if not (results := verify(view, names or [])):
+        raise InputError(f"The cache {cache} holds nothing for {manifest}, so nothing was checked.")
+    failures: dict[str, str] = {}
+    for each in results:
+        remedy = f"; make them again with `{view.command(each.features.command)}`" * bool(each.damaged)
+        print(f"{each.features.handle}: {each.sound:,} sound, {len(each.damaged):,} damaged{remedy}")
+        failures |= {id: f"{failures.get(id, '')} {reason}".strip() for id, reason in each.damaged.items()}
+    exit_on_failures(view.manifest, failures)
+
+
+@app.command()
+@reporting
+def prune(
+    name: Annotated[str, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    imports: Annotated[bool, typer.Option("--imports", help="Even if they were imported.")] = False,
+    shared: Annotated[bool, typer.Option("--shared", help="Even those that other manifests use.")] = False,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Delete one feature set's entries for this manifest, after showing what will go."""
+    from rich.filesize import decimal
+
+    from cache.upkeep import plan_pruning
+
+    view = open_view(manifest, cache, record)
+    plan = plan_pruning(view, name, imports, shared)
+    stale = f", {plan.stale:,} of them of videos or parts that it no longer has" * bool(plan.stale)
+    print(f"{plan.features.handle}, for {manifest}: {plan.entries:,} entries will go ({decimal(plan.bytes)}){stale}.")
+    for other in view.cache.feature_sets():
+        if other.recipe == plan.features.recipe and other.name != plan.features.name:
+            print(f"The same entries also go by the name {other.name}.")
+    for user, entries in plan.kept_for.items():
+        print(f"{entries:,} stay, because {user} uses them too. --shared removes those as well.")
+    if plan.entries and view.sources.absent and not plan.features.imported:
+        print(
+            f"{count(len(view.sources.absent), 'video')} cannot be found here, so their entries cannot be made again."
+        )
+    if not plan.files:
+        return
+    try:
+        agreed = yes or typer.confirm("Delete them?", err=True)
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        raise InputError("Nothing was deleted. Answer y, or add --yes.")
+    plan.carry_out()
+    print(f"Deleted {plan.entries:,} entries.")
 
 
 @app.command()
@@ -279,3 +363,7 @@ def _extract(extractors: dict[str, Extractor], manifest: Path, cache: Path, reco
     for stage in outcome.stages:
         print(stage)
     exit_on_failures(view.manifest, outcome.failures)
+
+
+def main() -> None:
+    run_app(app)

@@ -67,7 +67,10 @@ def memory_errors_explained(device: torch.device) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        raise InputError(f"{device} ran out of memory. Use a smaller --batch-size, or another --device.") from None
+        raise InputError(
+            f"{device} ran out of memory, even one row or video at a time. "
+            "Use a smaller --size, --window or --frames, or another --device."
+        ) from None
 
 
 def _start_lane(threads: int) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from cache.entry import Arrays
@@ -10,6 +11,7 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 from pipeline.extractors import Extractor
+from pipeline.feeding import Job
 from pipeline.outcome import Outcome, StageOutcome
 from pipeline.stages import Stage, plan_stages
 
@@ -65,12 +67,12 @@ def run_stages(
     for stage in {stage for _, needed in lacking.values() for stage in needed}:
         stage.check_current(view)
     try:
-        for stage in stages:
-            cache.register(stage.features)
-        sources.leave_record(cache)
+        with suppress(*[OSError] * (not lacking)):  # a read-only cache that has everything is no failure
+            for stage in stages:
+                cache.register(stage.features)
+            sources.leave_record(cache)
         if lacking:
-            from pipeline.feeding import Job  # these two import the decoders and torch, which takes seconds
-            from pipeline.runner import run_jobs
+            from pipeline.runner import run_jobs  # imports torch, which takes seconds
 
             jobs = []
             for same, needed in lacking.values():

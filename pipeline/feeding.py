@@ -1,4 +1,4 @@
-"""Threads that decode videos, once for all stages, and queue their rows ahead of the networks."""
+"""Threads that each drive a decoding process, once for all stages, and queue the rows ahead of the networks."""
 
 import queue
 import threading
@@ -63,7 +63,7 @@ class Feeder:
     def __init__(self, jobs: list[Job], workers: int, rows_ahead: int) -> None:
         self._jobs, self._waiting = jobs, iter(jobs)
         self._messages: queue.Queue[Message | BaseException] = queue.Queue(rows_ahead)
-        self._stopped = threading.Event()
+        self._stopped, self._threads_each = threading.Event(), max(1, workers // len(jobs))
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(min(workers, len(jobs)))]
 
     def __enter__(self) -> Self:
@@ -96,17 +96,13 @@ class Feeder:
 
     def _feed(self, job: Job) -> str | None:
         try:
-            with closing(_decode(job)) as messages:
+            with closing(_decode(job, self._threads_each)) as messages:
                 for message in messages:
                     if self._stopped.is_set() or job.abandoned.is_set():
                         return None
                     self._put(message)
-            if Stamp.of(job.path).signature != job.stamp.signature:
-                return "it changed while it was being read; run the command again"
         except (VideoError, InputError, OSError) as error:
             return str(error)
-        except Exception as error:  # whatever one odd file provokes in a decoder, the other videos go on
-            return f"it cannot be decoded ({type(error).__name__}: {error})"
         return None
 
     def _put(self, message: Message | BaseException) -> None:
@@ -120,7 +116,7 @@ class _RowAssembler:
     """Holds a stage's frames only until the last row that needs them is complete."""
 
     def __init__(self, rows: Rows, view: View) -> None:
-        self.view, self.wanted = view, set(rows.frames.ravel().tolist())
+        self.view, self.wanted = view, set(np.unique(rows.frames).tolist())
         self._rows, self._next = rows.frames, 0
         self._last_needed = rows.frames.max(axis=1)
         self._first_still_needed = np.minimum.accumulate(rows.frames.min(axis=1)[::-1])[::-1]
@@ -135,25 +131,24 @@ class _RowAssembler:
             self._next += 1
 
 
-def _decode(job: Job) -> Generator[Message, None, None]:
-    video = open_video(job.path, job.stamp, job.source)
-    part = Part.of(video.edges, job.source.start, job.source.end)
-    rows = {stage: stage.sampling.rows(part) for stage in job.stages}
-    imported = {}
-    for stage, read in job.imported.items():
-        arrays = read()
-        nearest = np.unique(nearest_rows(arrays["times"], rows[stage].times.mean(axis=1)))
-        imported[stage] = {name: array[nearest] for name, array in arrays.items()}
-        rows[stage] = part.rows(part.frames_at(arrays["times"][nearest].mean(axis=1))[:, None])
-    yield Opened(job, rows, imported)
+def _decode(job: Job, threads: int) -> Generator[Message, None, None]:
+    with open_video(job.path, job.stamp, job.source, threads) as video:
+        part = Part.of(video.edges, job.source.start, job.source.end)
+        rows = {stage: stage.sampling.rows(part) for stage in job.stages}
+        imported = {}
+        for stage, read in job.imported.items():
+            arrays = read()
+            nearest = np.unique(nearest_rows(arrays["times"], rows[stage].times.mean(axis=1)))
+            imported[stage] = {name: array[nearest] for name, array in arrays.items()}
+            rows[stage] = part.rows(part.frames_at(arrays["times"][nearest].mean(axis=1))[:, None])
+        yield Opened(job, rows, imported)
 
-    assemblers = {stage: _RowAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in job.stages}
-    numbers = sorted(set().union(*(assembler.wanted for assembler in assemblers.values())))
-    for number, picture in zip(numbers, video.pictures(numbers), strict=True):
-        rendered: dict[View, np.ndarray] = {}
+        assemblers = {stage: _RowAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in rows}
+        wanted: dict[View, np.ndarray] = {}
         for stage, assembler in assemblers.items():
-            if number in assembler.wanted:
-                if assembler.view not in rendered:
-                    rendered[assembler.view] = assembler.view.render(picture)
-                for index, frames in assembler.add(number, rendered[assembler.view]):
-                    yield DecodedRow(job, stage, index, frames)
+            wanted[assembler.view] = np.union1d(wanted.get(assembler.view, rows[stage].frames[0]), rows[stage].frames)
+        for number, rendered in video.frames(wanted):
+            for stage, assembler in assemblers.items():
+                if number in assembler.wanted:
+                    for index, frames in assembler.add(number, rendered[assembler.view]):
+                        yield DecodedRow(job, stage, index, frames)

@@ -5,28 +5,24 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from cache.digests import Stamp
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from pipeline.extractors import Extractor
 from pipeline.sampling import Part
-from pipeline.video.base import Video, VideoError, View, scaled
+from pipeline.video.base import VideoError, View, scaled
+from pipeline.video.opening import Video, open_video
 
 
 @contextmanager
 def opened(view: CacheView, row: Row) -> Iterator[tuple[Video, Part]]:
     """Any failure to decode becomes an error that names the row."""
-    from pipeline.video.opening import open_video  # imports the decoders
-
     try:
         if row.id not in view.sources.stamps:
             raise VideoError(view.sources.absent[row.id])
         path, stamp, source = view.manifest.video_path(row), view.sources.stamps[row.id], view.sources.known[row.id]
-        video = open_video(path, stamp, source)
-        yield video, Part.of(video.edges, source.start, source.end)
-        if Stamp.of(path).signature != stamp.signature:
-            raise VideoError("it changed while it was being read; run the command again")
-    except (VideoError, FileNotFoundError) as error:
+        with open_video(path, stamp, source) as video:
+            yield video, Part.of(video.edges, source.start, source.end)
+    except VideoError as error:
         raise InputError(f"{view.manifest.name_of(row)}: {error}") from error
 
 
@@ -47,4 +43,4 @@ def frames_at(
 
 def _pixels(video: Video, wanted: np.ndarray, view: View) -> np.ndarray:
     numbers, places = np.unique(wanted, return_inverse=True)
-    return np.stack(list(map(view.render, video.pictures(numbers.tolist()))))[places]
+    return np.stack([rendered[view] for _, rendered in video.frames({view: numbers})])[places]

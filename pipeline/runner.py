@@ -1,5 +1,6 @@
 """The one loop that turns decoded rows into cache entries, for any stages."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from concurrent.futures import Executor, Future
@@ -18,6 +19,7 @@ from pipeline.progress import Progress
 from pipeline.sampling import Rows
 from pipeline.stages import Stage
 
+log = logging.getLogger("groupact")
 MAX_DEFAULT_WORKERS = 8
 
 
@@ -33,24 +35,22 @@ def run_jobs(
     device = pick_device(device_name)
     if all(stage.extractor.cpu_only for stage in stages):
         device = torch.device("cpu")
-    with memory_errors_explained(device):
-        computes = {stage: stage.extractor.load(device) for stage in stages}
     # Larger batches only push a CPU's activations out of its caches.
     sizes = {stage: batch_size or (1 if device.type == "cpu" else stage.extractor.gpu_batch_size) for stage in stages}
     workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
     batches_ahead = 2 * lane_count(device)
     with (
         memory_errors_explained(device),
-        Progress(jobs, cache.root) as progress,
-        inference_lanes(device) as lanes,
-        Feeder(jobs, workers, batches_ahead * max(sizes.values())) as feeder,
+        Feeder(jobs, workers, batches_ahead * max(sizes.values())) as feeder,  # decodes while the networks load
     ):
-        runner = _Runner(cache, computes, sizes, lanes, batches_ahead, workers, progress, outcome)
-        try:
-            runner.consume(feeder)
-        finally:
-            for work in runner.work.values():
-                work.discard()
+        computes = {stage: stage.extractor.load(device) for stage in stages}
+        with Progress(jobs, cache.root) as progress, inference_lanes(device) as lanes:
+            runner = _Runner(cache, computes, sizes, lanes, batches_ahead, workers, progress, outcome)
+            try:
+                runner.consume(feeder)
+            finally:
+                for work in runner.work.values():
+                    work.discard()
 
 
 @dataclass
@@ -76,7 +76,7 @@ _Item = tuple[DecodedRow, Arrays]  # a row's frames, and its upstream row
 class _Runner:
     cache: Cache
     computes: Mapping[Stage, Compute]
-    batch_sizes: Mapping[Stage, int]
+    batch_sizes: dict[Stage, int]
     lanes: Executor
     batches_ahead: int
     workers: int
@@ -132,7 +132,7 @@ class _Runner:
             row = waiting.popleft()
             key = (stage, (len(row.frames), *row.frames[0].shape))
             self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if stage.features.upstream else {}))
-            if len(self.filling[key]) == self.batch_sizes[stage]:
+            if len(self.filling[key]) >= self.batch_sizes[stage]:
                 self._submit(key)
         shapes = [key for key in self.filling if key[0] is stage]
         if len(shapes) > self.workers:  # more sizes than open videos: the oldest may never fill
@@ -142,7 +142,22 @@ class _Runner:
         items = [item for item in self.filling.pop(key) if item[0].job in self.work]
         if items:
             numbers = np.stack([self.work[row.job].rows[row.stage].frames[row.index] for row, _ in items])
-            self.running.append((items, self.lanes.submit(_compute, self.computes[key[0]], items, numbers)))
+            self.running.append((items, self.lanes.submit(self._compute, key[0], items, numbers)))
+
+    def _compute(self, stage: Stage, items: list[_Item], frame_numbers: np.ndarray) -> Arrays:
+        """In a lane. Running out of memory halves this batch, and the stage's later ones."""
+        if len(items) <= self.batch_sizes[stage]:
+            frames = np.array([row.frames for row, _ in items])
+            try:
+                return self.computes[stage](Batch(frames, frame_numbers, _joined([arrays for _, arrays in items])))
+            except torch.OutOfMemoryError:
+                if len(items) == 1:
+                    raise
+            self.batch_sizes[stage] = min(self.batch_sizes[stage], len(items) // 2)
+            log.info(f"{stage.features.name} ran out of memory; going on with --batch-size {self.batch_sizes[stage]}.")
+        size = self.batch_sizes[stage]
+        parts = [slice(first, first + size) for first in range(0, len(items), size)]
+        return _joined([self._compute(stage, items[part], frame_numbers[part]) for part in parts])
 
     def _collect(self) -> None:
         items, future = self.running.popleft()
@@ -187,6 +202,8 @@ class _Runner:
         job.abandoned.set()
         self.outcome.failures |= dict.fromkeys(job.ids, f"{job.path}: {reason}")
         work = self.work.pop(job, None)
+        for stage in work.writers if work else job.stages:
+            self.cache.note_failure(stage.features.recipe, job.source, reason)
         if work:
             work.discard()
         unfinished = (
@@ -195,10 +212,8 @@ class _Runner:
         self.progress.failed(unfinished)
 
 
-def _compute(compute: Compute, items: list[_Item], frame_numbers: np.ndarray) -> Arrays:
-    frames = np.array([row.frames for row, _ in items])
-    upstream = {name: np.concatenate([arrays[name] for _, arrays in items]) for name in items[0][1]}
-    return compute(Batch(frames, frame_numbers, upstream))
+def _joined(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([arrays[name] for arrays in parts]) for name in parts[0]}
 
 
 def _split(arrays: Arrays, parts: int) -> list[Arrays]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from pipeline.video.base import VideoError
 
 TIME_TOLERANCE = 1e-3  # seconds; Matroska and FLV round their timestamps to this
 LATE_END_ALLOWED = 1.0  # seconds that a row's end may lie past the video's, from rounding
+MAX_STEPS, MAX_PLANNED_FRAMES = 20_000_000, 100_000_000
 LOGO_CLIP_FRAMES = 16
 FRAMES_PER_RUN, MAX_PASS_FRAMES = 4, 72
 
@@ -38,7 +40,7 @@ class Part:
             raise VideoError(f"the row ends at {end:g} s, but the video lasts {duration:.2f} s")
         return cls(edges, start, duration if end is None else min(end, duration))
 
-    @property
+    @cached_property
     def numbers(self) -> np.ndarray:
         """The frames that are on screen at some moment of the part."""
         first = int(np.searchsorted(self.edges[:-1], self.start + TIME_TOLERANCE, side="right")) - 1
@@ -46,7 +48,11 @@ class Part:
         return np.arange(first, max(stop, first + 1))
 
     def length_at(self, fps: float) -> int:
-        return max(1, math.ceil((self.end - self.start - TIME_TOLERANCE) * fps))
+        if (length := max(1, math.ceil((self.end - self.start - TIME_TOLERANCE) * fps))) > MAX_STEPS:
+            raise VideoError(
+                f"it would have {length:,} steps of time, and the limit is {MAX_STEPS:,}; use a lower rate"
+            )
+        return length
 
     def frames_at(self, seconds: np.ndarray) -> np.ndarray:
         numbers = self.numbers
@@ -90,6 +96,8 @@ class Windows(Sampling):
             firsts = np.arange(0, length, hop) - span // 2
         else:
             firsts = np.minimum(np.arange(1 + math.ceil(spare / hop)) * hop, length - 1)
+        if len(firsts) * self.window > MAX_PLANNED_FRAMES:
+            raise VideoError(f"its clips would hold over {MAX_PLANNED_FRAMES:,} frames in all; use a larger --hop")
         steps = (firsts[:, None] + np.arange(self.window) * self.stride).clip(0, length - 1)
         # A centred row stands for its centre frame, so that joins by time find it also at the video's ends.
         bounds = firsts[:, None] + ([span // 2, span // 2 + 1] if self.centered else [0, span])

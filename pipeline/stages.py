@@ -32,18 +32,25 @@ class Stage:
     def sampling(self) -> Sampling:
         return self.upstream.sampling if self.upstream else self.extractor.sampling()
 
+    def staleness(self, view: CacheView) -> str | None:
+        """Why its command would now make other features, as far as can be told without a download."""
+        recipe, written = self.features.recipe, self.features.options.get(self.extractor.weights_option) or ""
+        local, exists = PureWindowsPath(written), Path(written).exists()  # the first reads any system's paths
+        if local.root and (not exists or _checksum(self.extractor, view) != recipe.weights):
+            return (
+                f"it was made with the weights {local.name} (checksum {str(recipe.weights)[:12]}), and {written} "
+                f"{'has changed since' if exists else 'is not there'}. "
+                "`heads predict` and `heads eval` take that file as --weights FILE"
+            )
+        if (recipe.version, recipe.settings.get("decoder")) != (self.extractor.version, DECODER_VERSION):
+            return "it was made by a version of groupact that decodes or computes differently"
+        return None
+
     def check_current(self, view: CacheView) -> None:
         """Refuse to add entries to a recipe with other weights, or other code, than made it."""
-        local = PureWindowsPath(written := self.features.options.get(self.extractor.weights_option) or "")
-        if local.root and (
-            not Path(written).exists() or _checksum(self.extractor, view) != self.features.recipe.weights
-        ):
+        if reason := self.staleness(view):
             raise InputError(
-                f"{self.features.handle} was made with the weights {local.name} (checksum "
-                f"{str(self.features.recipe.weights)[:12]}), and {written} "
-                f"{'has changed since' if Path(written).exists() else 'is not there'}. "
-                f"Give `heads predict` or `heads eval` that file with --weights FILE, or make them afresh with:\n"
-                f"  {self.features.command}"
+                f"{self.features.handle} cannot be added to: {reason}. To make it afresh:\n  {self.features.command}"
             )
         now, then = _recipe(self.extractor, self.features.upstream, view), self.features.recipe
         if now.key != then.key:

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import io
 import logging
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,6 +14,7 @@ import typer
 
 from data_manifests import InputError, Manifest
 from data_manifests.errors import count
+from pipeline.interrupts import run_until_stopped
 from pipeline.plugins import load_plugin
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 SOME_VIDEOS_FAILED, BAD_INPUT = 1, 2
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 ManifestOption = Annotated[Path, typer.Option("--manifest", help="The CSV that lists the videos.")]
 CacheOption = Annotated[Path, typer.Option("--cache", envvar="GROUPACT_CACHE", help="The cache folder.")]
@@ -46,6 +50,13 @@ def new_app(help: str) -> typer.Typer:
     )
 
 
+def run_app(app: typer.Typer) -> None:
+    """As a program of its own."""
+    for stream in (sys.stdout, sys.stderr):  # labels and file names are in any script, whatever the locale
+        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+    run_until_stopped(app)
+
+
 def reporting(command: Callable[P, Any]) -> Callable[P, None]:
     """Add --plugin, send notes to standard error, and turn a user's mistake into a message and exit status 2."""
 
@@ -62,6 +73,12 @@ def reporting(command: Callable[P, Any]) -> Callable[P, None]:
             raise
         except (InputError, OSError) as error:
             print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(BAD_INPUT) from None
+        except MemoryError:
+            print(
+                "Error: this machine ran out of memory. Use fewer or shorter videos, or smaller features.",
+                file=sys.stderr,
+            )
             raise typer.Exit(BAD_INPUT) from None
         finally:
             log.removeHandler(notes)
@@ -89,6 +106,7 @@ def exit_on_failures(manifest: Manifest, failures: Mapping[str, str]) -> None:
 
 
 def print_table(rows: list[list[str]]) -> None:
+    rows = [[CONTROL_CHARACTERS.sub(" ", cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -120,7 +120,7 @@ def refuse(command, *phrases, status=2):
 def start(command, prelude=""):
     """Start a command as a process of its own, after some Python statements."""
     program, *arguments = shlex.split(command)
-    code = f"{prelude}\nfrom {'pipeline' if program == 'pipe' else 'heads'}.cli import app\napp()"
+    code = f"{prelude}\nfrom {'pipeline' if program == 'pipe' else 'heads'}.cli import main\nmain()"
     return subprocess.Popen(
         [sys.executable, "-c", code, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

@@ -130,7 +130,7 @@ def test_2_after_a_kill_the_same_command_finishes_the_job():
     finish(process)
     done = len(entries())
     assert 0 < done < 12
-    Path(f"{entries()[0]}.0123.tmp").write_bytes(b"half an entry")
+    Path(f"{entries()[0]}.0123456789ab.tmp").write_bytes(b"half an entry")
 
     assert f"{12 - done} computed, {done} already" in succeed(command).stdout
     assert not list(Path("feature_cache/entries").rglob("*.tmp"))
@@ -200,7 +200,7 @@ def test_6_a_damaged_entry_is_named_marked_and_made_again():
     content[-1000] ^= 1
     path.write_bytes(content)
     refuse("pipe export flow --out out", path.name, "is damaged", FLOW, status=1)
-    assert "1 (1 damaged)" in succeed("pipe status").stdout
+    assert "its entry was damaged" in succeed("pipe status").stdout
     assert "1 computed" in succeed(FLOW).stdout
     assert exported() == whole
     assert not list(Path("feature_cache").rglob("*.damaged"))

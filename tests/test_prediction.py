@@ -60,7 +60,7 @@ def test_folders_manifests_and_parts_and_one_bad_video_does_not_stop_the_rest(mo
     succeed("heads train pool --backbone grid --out run")
     expected = {row["id"]: row["prediction"].lstrip("'") for row in predictions("run")}
     with monkeypatch.context() as cached:
-        cached.setattr("av.open", None)
+        cached.setattr("pipeline.feeding.open_video", None)
         assert {each["video"].removesuffix(".mp4"): each["label"] for each in answers("run videos")} == expected
         assert {each["id"]: each["label"] for each in answers("run --manifest manifest.csv")} == expected
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cache.coverage import coverage
 from pipeline.extraction import extract
 from pipeline.extractors.base import Extractor, Upstream, half
 from pipeline.video.base import View
-from pipeline.video.file import VideoFile
+from pipeline.video.opening import Video
 from tests.support import (
     Numbers,
     finish,
@@ -81,8 +82,8 @@ def test_batches_fill_across_videos_and_keep_frame_sizes_apart():
 
 
 def test_several_stages_share_one_decode_and_a_cached_upstream_is_read_not_run(monkeypatch):
-    view, passes, pictures = videos(40, 50), [], VideoFile.pictures
-    monkeypatch.setattr(VideoFile, "pictures", lambda *given: passes.append(1) or pictures(*given))
+    view, passes, pictures = videos(40, 50), [], Video.frames
+    monkeypatch.setattr(Video, "frames", lambda *given: passes.append(1) or pictures(*given))
     extract(view, {"numbers": Numbers(), "dense": Numbers(hop=3)})
     assert len(passes) == 2
     monkeypatch.setattr(Numbers, "load", None)
@@ -101,17 +102,18 @@ def test_rows_that_cut_one_file_get_their_own_frames():
 
 
 def test_frames_held_at_once_do_not_grow_with_the_video(monkeypatch):
-    alive, peaks, render = [], [], View.render
+    alive, peaks, frames = [], [], Video.frames
 
-    def counting(self, picture):
-        alive.append(weakref.ref(pixels := render(self, picture)))
-        peaks.append(sum(frame() is not None for frame in alive))
-        return pixels
+    def counting(self, wanted):
+        for number, rendered in frames(self, wanted):
+            alive.extend(map(weakref.ref, rendered.values()))
+            peaks.append(sum(frame() is not None for frame in alive))
+            yield number, rendered
 
-    monkeypatch.setattr(View, "render", counting)
+    monkeypatch.setattr(Video, "frames", counting)
     monkeypatch.setattr("pipeline.runner.lane_count", lambda device: 2)
     extract(videos(1000), {"echo": Echo()}, batch_size=1)
-    assert len(peaks) == 2000
+    assert len(alive) == 2000
     assert max(peaks) < 500
 
 
@@ -136,7 +138,7 @@ def test_a_video_that_changes_while_it_is_read_is_not_cached():
     view = videos(20, 20)
     write_numbered("0.mp4", shade=250)
     assert "changed" in extract(view, {"numbers": Numbers()}).failures["0"]
-    assert [line.done for line in view.coverage()] == [1]
+    assert [line.done for line in coverage(view)] == [1]
 
 
 def test_features_that_are_not_finite_fail_their_video_only(monkeypatch):
@@ -154,7 +156,7 @@ def test_an_early_exit_leaves_no_thread_behind(monkeypatch):
     view, before = videos(500, 500), set(threading.enumerate())
     with pytest.raises(ZeroDivisionError):
         extract(view, {"numbers": Numbers()})
-    assert set(threading.enumerate()) <= before
+    assert all("_watch" in thread.name for thread in set(threading.enumerate()) - before)  # of idle decoders
 
 
 def test_progress_gives_time_left_size_and_a_cheaper_command(monkeypatch):

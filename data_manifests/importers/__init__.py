@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from data_manifests.importers import (
     volleyball,
 )
 from data_manifests.importers.base import Importer, Listing, Request, some
+from data_manifests.importers.sheet import join_sheet
 from data_manifests.manifest import default_id
 from data_manifests.table import write_table
 
@@ -49,6 +50,8 @@ def write_manifest(
     split: int | None = None,
     fps: float | None = None,
     categories: Sequence[str] = (),
+    table: Path | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> tuple[str, Listing]:
     """List the data set at `source` in `out`. Returns its format, given or recognised, and what was listed."""
     if format is not None and format.lower() not in IMPORTERS:
@@ -59,8 +62,13 @@ def write_manifest(
         raise InputError(
             f"{out} already exists and may hold your labels. Choose another file with --out, or delete it."
         )
+    if (columns and not table) or (table and (format or "folder").lower() != "folder"):
+        raise InputError("--column goes with --table, and --table with a plain folder of videos.")
+    format = "folder" if table else format
     format = format.lower() if format else next(name for name, each in IMPORTERS.items() if each.recognises(source))
     listing = _read(format, source, Request(split, fps))
+    if table:
+        listing = join_sheet(listing, source, table, columns or {})
     if categories:
         listing.rows = _of_categories(listing.rows, categories)
     if (bare := [row["id"] for row in listing.rows if not row.get("video")]) and not listing.next_command:
@@ -69,17 +77,23 @@ def write_manifest(
         )
 
     rows = [
-        row | {"video": _relative(row["video"], out.parent)} if row.get("video") else dict(row) for row in listing.rows
+        {name: _relative(cell, out.parent) if isinstance(cell, Path) else cell for name, cell in row.items()}
+        for row in listing.rows
     ]
-    if "id" not in rows[0] and len({default_id(row["video"]) for row in rows}) < len(rows):  # a.mp4 beside a.avi
+    videos = {row["video"] for row in rows if "id" not in row}
+    if len(set(map(default_id, videos))) < len(videos) == len(rows):  # a.mp4 beside a.avi
         rows = [row | {"id": row["video"]} for row in rows]
     if repeated := [id for id, uses in Counter(row.get("id") for row in rows).items() if id and uses > 1]:
         raise InputError(f"{source} lists some clips twice, perhaps in two splits: {some(repeated)}")
     out.parent.mkdir(parents=True, exist_ok=True)
-    if "segments" in rows[0]:
+    if isinstance(rows[0].get("segments"), list):
         _write_segments(rows, out)
-    columns = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None))
-    write_table(out, columns, ([row.get(name) for name in columns] for row in rows))
+    header = list(dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None))
+    try:
+        write_table(out, header, ([row.get(name) for name in header] for row in rows))
+    except OSError:
+        out.unlink(missing_ok=True)  # half a manifest would pass for a whole one
+        raise
     return format, listing
 
 

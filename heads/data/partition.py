@@ -1,12 +1,13 @@
 """Which rows train, which choose the epoch and which test, and the checks that keep them apart."""
 
+import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cache.recipe import Source
+from cache.recipe import Footage, Source
 from cache.store import FeatureSet
 from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
@@ -128,14 +129,8 @@ def describe_splits(rows: Iterable[Row]) -> str:
 
 
 def refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
-    by_digest = defaultdict(list)
-    for source in seen:
-        by_digest[source.digest].append(source)
-    leaks = [
-        f"row {row.number}: {row.id} ({row.split})"
-        for row in rows
-        if any(map(sources[row.id].overlaps, by_digest[sources[row.id].digest]))
-    ]
+    footage = Footage(seen)
+    leaks = [f"row {row.number}: {row.id} ({row.split})" for row in rows if footage.overlapping(sources[row.id])]
     if leaks:
         raise InputError(
             f"{problem}, so they cannot measure it. Remove these rows, or move them:\n{bullet_list(leaks)}"
@@ -155,16 +150,13 @@ def check_origins(features: Iterable[FeatureSet], rows: list[Row], sources: Mapp
 
 
 def _refuse_shared_content(rows: list[Row], sources: Mapping[str, Source]) -> None:
-    by_digest: dict[str, list[Row]] = defaultdict(list)
     leaks = []
-    for row in rows:
-        source = sources[row.id]
-        leaks += [
-            f"row {other.number} ({other.id}, {other.split}) and row {row.number} ({row.id}, {row.split})"
-            for other in by_digest[source.digest]
-            if other.split != row.split and source.overlaps(sources[other.id])
-        ]
-        by_digest[source.digest].append(row)
+    for earlier, later in itertools.combinations(SPLITS, 2):
+        by_source = {sources[row.id]: row for row in rows if row.split == earlier}
+        footage = Footage(by_source)
+        for row in (row for row in rows if row.split == later):
+            if (shared := footage.overlapping(sources[row.id])) and (other := by_source[shared]):
+                leaks.append(f"row {other.number} ({other.id}, {earlier}) and row {row.number} ({row.id}, {later})")
     _refuse_leaks(leaks)
 
 

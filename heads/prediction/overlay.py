@@ -23,7 +23,7 @@ from heads.trained import Trained
 from pipeline.frame_reading import opened
 from pipeline.pictures import drawing
 from pipeline.sampling import Part
-from pipeline.video.base import Size
+from pipeline.video.base import Size, View
 from pipeline.video.scan import open_container
 
 log = logging.getLogger("groupact")
@@ -55,7 +55,7 @@ def write_overlay(
         factor = np.clip(max(video.size), *LONGER_SIDES) / max(video.size)
         height, width = (max(2, 2 * round(side * factor / 2)) for side in video.size)
         with _encoder(path, (height + BANNER + STRIP, width), part) as add:
-            for number, picture in zip(part.numbers, video.pictures(part.numbers.tolist()), strict=True):
+            for number, rendered in video.frames({(shown := View((height, width))): part.numbers}):
                 seconds = video.edges[number : number + 2].mean()
                 if (piece := pieces[bisect.bisect(borders, seconds)]) is not current:
                     bare = replace(piece, split=None)
@@ -63,7 +63,7 @@ def write_overlay(
                     if not trained.model.head.has_trained:  # its attention has no bearing on the answer
                         marks = replace(marks, attention=None, time_attention=None)
                     footer = _Footer(trained, answer, marks, part, width)
-                frame = _marked(picture((height, width)), marks, answer, seconds)
+                frame = _marked(rendered[shown], marks, answer, seconds)
                 add(np.vstack([frame, footer.at(seconds)]), video.edges[number : number + 2].clip(part.start, part.end))
     log.info(f"Wrote {path}")
 

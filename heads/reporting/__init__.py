@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from cache.features import open_view
-from cache.files import atomic_path
+from cache.files import write_bytes
 from data_manifests import InputError
 from heads.reporting import label, polygons, score, segments, summary
 from heads.reporting.evidence import Evidence
@@ -32,8 +32,7 @@ def write_report(run: Run, evidence: Evidence) -> Path:
         loader=jinja2.PackageLoader(__name__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     page = pages.get_template("report.html").render(context, left_out=evidence.left_out)
-    with atomic_path(run.report) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    write_bytes(run.report, page.encode(errors="replace"))
     return run.report
 
 

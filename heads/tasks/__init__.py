@@ -12,7 +12,8 @@ import numpy as np
 from cache.entry import Arrays
 from cache.store import FeatureSet
 from cache.view import CacheView
-from data_manifests import Manifest, Row
+from data_manifests import InputError, Manifest, Row
+from data_manifests.errors import bullet_list
 from heads.data.examples import Example, by_video
 from heads.data.partition import UsedRow
 from heads.results.intervals import MIN_VIDEOS_FOR_INTERVAL, Figure, Metrics, Resampling
@@ -48,6 +49,19 @@ class Task:
     @classmethod
     def truth_of(cls, manifest: Manifest, row: Row) -> Any:
         return getattr(row, cls.column)
+
+    @classmethod
+    def truths_of(cls, manifest: Manifest, rows: Sequence[Row]) -> dict[str, Any]:
+        """By id. One error lists the problems of all their files."""
+        truths, problems = {}, dict[str, None]()
+        for row in rows:
+            try:
+                truths[row.id] = cls.truth_of(manifest, row)
+            except InputError as error:
+                problems[str(error)] = None
+        if problems:
+            raise InputError(bullet_list(list(problems), limit=100).strip())
+        return truths
 
     @classmethod
     def remembered(cls, truth: Any) -> Any:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from data_manifests.manifest import commonest_spellings, plain_spelling
+from data_manifests.manifest import commonest_spellings
 from data_manifests.media import natural_order
+from data_manifests.table import plain_spelling
 
 
 class Classes:

@@ -11,8 +11,8 @@ import xxhash
 
 from data_manifests import InputError
 from data_manifests.errors import count
-from data_manifests.manifest import plain_spelling
 from data_manifests.media import natural_order
+from data_manifests.table import plain_spelling
 from heads.data.examples import Example
 from heads.data.partition import UsedRow
 from heads.results.intervals import Figure, Metrics, Resampling, ratio

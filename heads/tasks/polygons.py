@@ -45,7 +45,7 @@ class PolygonsTask(Task):
 
     @classmethod
     def truth_of(cls, manifest: Manifest, row: Row) -> list[Formation]:
-        return read_formations(manifest.path.parent / str(row.polygons))
+        return read_formations(manifest.file(str(row.polygons)))
 
     @classmethod
     def remembered(cls, truth: list[Formation]) -> int:

@@ -21,12 +21,19 @@ def tally(truth: np.ndarray, guess: np.ndarray, background: Sequence[int]) -> np
     edit = 100 * (1 - _levenshtein(true[:, 2], said[:, 2]) / max(1, len(true), len(said)))
     hits = np.zeros(len(OVERLAPS))
     for label in np.intersect1d(true[:, 2], said[:, 2]):
-        a, b = said[said[:, 2] == label][:, None], true[true[:, 2] == label]
-        shared = np.minimum(a[..., 1], b[:, 1]) - np.maximum(a[..., 0], b[:, 0])
-        overlaps = shared / (np.maximum(a[..., 1], b[:, 1]) - np.minimum(a[..., 0], b[:, 0]))
+        ours, b = said[said[:, 2] == label], true[true[:, 2] == label]
+        best, overlap = np.hstack([_best_overlaps(a, b) for a in np.array_split(ours, -(-len(ours) // 256))])
         # A prediction has only its best true segment to claim, and each of those is claimed once.
-        hits += [len(set(overlaps.argmax(1)[overlaps.max(1) >= least / 100])) for least in OVERLAPS]
+        hits += [len(set(best[overlap >= least / 100])) for least in OVERLAPS]
     return np.array([np.sum(truth == guess), len(truth), edit, len(true) + len(said), *hits])
+
+
+def _best_overlaps(said: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """(2, predictions): the true run that each overlaps most, and by how much."""
+    a = said[:, None]
+    shared = np.minimum(a[..., 1], true[:, 1]) - np.maximum(a[..., 0], true[:, 0])
+    overlaps = shared / (np.maximum(a[..., 1], true[:, 1]) - np.minimum(a[..., 0], true[:, 0]))
+    return np.stack([overlaps.argmax(1), overlaps.max(1)])
 
 
 def _levenshtein(a: np.ndarray, b: np.ndarray) -> int:

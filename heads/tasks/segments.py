@@ -49,7 +49,7 @@ class SegmentsTask(Task):
 
     @classmethod
     def truth_of(cls, manifest: Manifest, row: Row) -> list[Segment]:
-        segments, end = read_segments(manifest.path.parent / str(row.segments)), row.end or np.inf
+        segments, end = read_segments(manifest.file(str(row.segments))), row.end or np.inf
         inside = [each for each in segments if each.end > row.start and each.start < end]
         return [Segment(max(each.start, row.start), min(each.end, end), each.label) for each in inside]
 

@@ -10,7 +10,7 @@ from pipeline.sampling import Sampling, StretchedWindows, Windows
 from pipeline.video.base import Size, View, scaled
 
 SIDE, SIDE_BEFORE_CROP = 224, 256
-MAX_CLIPS = 100_000
+MAX_CLIPS, MAX_SPAN = 100_000, 4096
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class ClipExtractor(Extractor):
         super().__post_init__()
         if self.stretch and not self.clips:
             raise InputError("--stretch needs --clips N.")
+        if self.window * self.stride > MAX_SPAN:
+            raise InputError(f"--window times --stride may be at most {MAX_SPAN:,}. For longer clips, lower --fps.")
         if self.centered and self.clips:
             raise InputError("--centered and --clips are two ways to place the clips. Choose one.")
 

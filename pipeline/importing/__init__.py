@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -19,10 +20,9 @@ from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 from data_manifests.segments import read_segments
 from pipeline.extraction import read_boxes
+from pipeline.frame_reading import opened
 from pipeline.importing import layouts
 from pipeline.importing.files import loaders_of
-from pipeline.sampling import Part
-from pipeline.video.base import VideoError
 
 
 @dataclass
@@ -58,7 +58,7 @@ def import_features(
     keywords = {"channels_first": channels_first, "fps": fps, "spread": spread}
     features = FeatureSet(name, import_recipe(name), command, keywords, upstream=found_boxes)
 
-    loaders = loaders_of(path)
+    loaders = {unicodedata.normalize("NFC", key): loader for key, loader in loaders_of(path).items()}
     rows, is_one_for_one = (
         view.manifest.rows,
         len(loaders) == len(view.manifest.rows) == 1 and not view.manifest.is_file,
@@ -76,8 +76,8 @@ def import_features(
                 arrays["times"] = _times(view, row, len(next(iter(arrays.values()))), fps, spread)
             if found_boxes:
                 arrays = layouts.with_boxes(arrays, read_boxes(view, found_boxes, row.id))
-        except (InputError, VideoError) as error:
-            outcome.failures[row.id] = str(error)
+        except InputError as error:
+            outcome.failures[row.id] = str(error).removeprefix(f"{view.manifest.name_of(row)}: ")
             continue
         first = first or (row.id, arrays)
         _require_one_width(first, (row.id, arrays), channels_first)
@@ -87,6 +87,7 @@ def import_features(
         raise InputError(f"Nothing in {path} could be imported:\n{bullet_list(lines, limit=5)}")
 
     view.record_import(features, sources, dropped=outcome.failures.keys())
+    view.cache.sweep(features.recipe)
     lacking = {row.id for row in view.missing(features, view.manifest.rows)}
     outcome.kept = len(view.manifest.rows) - len(lacking) - len(sources)
     outcome.failures |= dict.fromkeys(lacking - keys.keys(), f"{path} has nothing under this id")
@@ -117,11 +118,9 @@ def _times(view: CacheView, row: Row, rows: int, fps: float | None, spread: bool
 
 def _end_of(view: CacheView, row: Row) -> float:
     if row.id in view.sources.stamps:
-        from pipeline.video.opening import open_video  # imports the decoders
-
-        video = open_video(view.manifest.video_path(row), view.sources.stamps[row.id], view.sources.known[row.id])
-        return Part.of(video.edges, row.start, row.end).end
-    segments = read_segments(view.manifest.path.parent / row.segments) if row.segments and not row.end else []
+        with opened(view, row) as (_, part):
+            return part.end
+    segments = read_segments(view.manifest.file(row.segments)) if row.segments and not row.end else []
     if (end := row.end or (segments[-1].end if segments else 0)) <= row.start:
         raise InputError("--spread needs its length, from the video, an `end` column or its segments")
     return end
@@ -142,7 +141,8 @@ def _store(view: CacheView, features: FeatureSet, arrays: Arrays) -> Source:
     digest = xxhash.xxh3_128()
     for name, array in arrays.items():
         if name != "times" or "scores" in arrays:  # even rows' times follow from the source's start and end
-            digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+            digest.update(f"{name} {array.dtype} {array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
     source = Source(digest.hexdigest(), float(arrays["times"][0, 0]), float(arrays["times"][-1, 1]) or None)
     writer = view.cache.writer(features.recipe, source)
     writer.append(arrays)

@@ -1,7 +1,6 @@
 """Arrays made elsewhere, by key: a folder of files, or one .npz, .h5, .pkl or .pt. None of them can run code."""
 
 import io
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cache.entry import foreign_dataset, foreign_dataset_names
+from cache.entry import foreign_dataset, foreign_dataset_sizes
 from data_manifests import InputError
 from data_manifests.pickles import read_pickle
 
 Loader = Callable[[], Any]  # gives an array, or a dict of detections by frame number
 NUMPY, HDF5, PICKLE, TORCH = (".npy", ".npz"), (".h5", ".hdf5"), (".pkl", ".pickle"), (".pt", ".pth")
+MAX_ARRAY_BYTES, MAX_PICKLE_BYTES = 4e9, 16e9
 SUFFIXES = NUMPY + HDF5 + PICKLE + TORCH
 
 
@@ -44,21 +44,34 @@ def _only_array(file: Path) -> Any:
 def _members(file: Path) -> dict[str, Loader]:
     suffix = file.suffix.lower()
     if suffix in PICKLE + TORCH:
+        if file.stat().st_size > MAX_PICKLE_BYTES:
+            raise InputError(
+                f"{file} is over {MAX_PICKLE_BYTES / 1e9:g} GB, and must be read whole. Use .npy files or HDF5."
+            )
         held = read_pickle(file, _TENSORS) if suffix in PICKLE else _checked(file, partial(_load_torch, file))
         return _by_id(held) if isinstance(held, Mapping) else {file.stem: lambda: held}
     if suffix == ".npy":
-        return {file.stem: partial(_checked, file, partial(np.load, file))}
+        return {file.stem: partial(_checked, file, partial(np.load, file), file.stat().st_size)}
     if suffix in HDF5:
-        names = _checked(file, partial(foreign_dataset_names, file))
-        return {name: partial(_checked, file, partial(foreign_dataset, file, name)) for name in names}
-    archive = _checked(file, partial(np.load, file))
-    return {name: partial(_checked, file, partial(archive.get, name)) for name in archive}
+        sizes, read = _checked(file, partial(foreign_dataset_sizes, file)), partial(foreign_dataset, file)
+    else:
+        archive = _checked(file, partial(np.lib.npyio.NpzFile, file))  # type: ignore[arg-type]
+        sizes, read = (
+            {each.filename.removesuffix(".npy"): each.file_size for each in archive.zip.infolist()},
+            archive.get,
+        )
+    return {name: partial(_checked, file, partial(read, name), size) for name, size in sizes.items()}
 
 
-def _checked(file: Path, load: Loader) -> Any:
+def _checked(file: Path, load: Loader, size: int = 0) -> Any:
+    """`size` is the array's bytes, as far as they are known before it is read."""
+    if size > MAX_ARRAY_BYTES:
+        raise InputError(
+            f"{file} holds an array of {size / 1e9:,.1f} GB; the limit is {MAX_ARRAY_BYTES / 1e9:g} GB for one"
+        )
     try:
         return load()
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # a damaged header can raise nearly anything, or ask for any amount of memory
         if "pickle" in str(error).lower():
             raise InputError(f"{file} is damaged, or holds pickled objects, which could run code") from None
         raise InputError(f"{file} cannot be read: {error}") from None

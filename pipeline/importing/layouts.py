@@ -11,6 +11,7 @@ from pipeline.extractors.boxes import SLOTS
 from pipeline.sampling import nearest_rows
 
 PERSON = "person"
+LARGEST = 1e15
 
 
 def numbers(value: Any) -> np.ndarray:
@@ -27,6 +28,8 @@ def numbers(value: Any) -> np.ndarray:
         array = array if array.dtype == np.float16 else array.astype(np.float32)
     if not np.isfinite(array).all():
         raise InputError("it holds NaN or infinite values")
+    if float(max(array.max(initial=0), -array.min(initial=0))) > LARGEST:
+        raise InputError(f"it holds values beyond {LARGEST:g}, whose squares would not be finite")
     return array
 
 

@@ -9,17 +9,22 @@ import numpy as np
 Size = tuple[int, int]  # height, width
 Picture = Callable[[Size], np.ndarray]  # renders one frame, upright, as (height, width, 3) uint8 RGB
 
+MAX_PIXELS, MAX_ELONGATION, MAX_HOURS = 8192 * 8192, 32, 100
+
 
 class VideoError(Exception):
     """One video cannot be used. The others go on."""
 
 
-class Video(Protocol):
+class Decoder(Protocol):
     size: Size  # as displayed
     edges: np.ndarray  # (frames + 1,) seconds: frame i is on screen from edges[i] to edges[i + 1]; edges[0] is 0
 
     def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
         """The frames with these ascending numbers."""
+
+    def close(self) -> None:
+        """Let go of the file. `pictures` opens it again."""
 
 
 @dataclass(frozen=True)
@@ -39,3 +44,11 @@ class View:
 
 def scaled(size: Size, factor: float) -> Size:
     return max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS or max(height, width) > MAX_ELONGATION * min(height, width):
+        raise VideoError(
+            f"its frames are {width} x {height}; the limit is as many pixels as 8192 x 8192, "
+            f"with one side at most {MAX_ELONGATION} times the other"
+        )

@@ -2,53 +2,78 @@
 
 import functools
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import av
+import av.container
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from pipeline.video.base import Picture, Size, VideoError
-from pipeline.video.scan import Scan, open_container, scan_video
+from pipeline.video.rendering import Renderer
+from pipeline.video.scan import Scan, decoded, is_frame, open_container, scan_video
 
 SEEK_GAP_FRAMES = 32  # a shorter gap is cheaper to decode than to seek over
 MISSING_LAST_FRAMES_ALLOWED = 3  # some codecs end with packets that hold no picture
+SKIPPING_CODECS = ("h264", "mpeg2video", "mpeg4")  # HEVC's "non-reference" frames may be referred to by a higher layer
 
 Frames = Generator[tuple[int, av.VideoFrame], None, None]
 
 
 class VideoFile:
-    def __init__(self, path: Path, digest: str) -> None:
-        self._path = path
+    """It keeps its place between calls, since many rows may cut one long file in order."""
+
+    def __init__(self, path: Path, threads: int = 1, alive: Callable[[], object] = lambda: None) -> None:
+        """`alive` is called for every packet."""
+        self._path, self._threads, self._alive = path, threads, alive
         with _as_video_error():
-            self._scan = _remembered_scan(path, digest)
+            self._scan = scan_video(path, alive)
         self.size, self.edges = self._scan.size, self._scan.edges
-        self._scalers: dict[Size, VideoReformatter] = {}
-        self._may_seek = True
+        self._renderer, self._may_seek = Renderer(self._scan.orientation), True
+        self._container: av.container.InputContainer | None = None
+        self._wanted, self._last_wanted = set[int](), -1
+        self._go_to(None)
 
     def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
-        frames = self._decode(None)
-        shown: av.VideoFrame | None = None
-        shown_number, upcoming = -1, None
+        self._wanted, self._last_wanted = set(numbers), numbers[-1]
         try:
             with _as_video_error():
                 for number in numbers:
-                    key = int(np.searchsorted(self._scan.keyframes, number, side="right")) - 1
-                    if self._may_seek and key >= 0 and self._scan.keyframes[key] > shown_number + SEEK_GAP_FRAMES:
-                        frames.close()
-                        frames, upcoming = self._decode_from_keyframe(key), None
-                    # A packet that gives no picture leaves the one before it on screen.
-                    while shown_number < number and (upcoming := upcoming or next(frames, None)):
-                        if upcoming[0] > number and shown is not None:
-                            break
-                        (shown_number, shown), upcoming = upcoming, None
-                    if shown is None or (upcoming is None and number - shown_number > MISSING_LAST_FRAMES_ALLOWED):
-                        raise VideoError(f"only {shown_number + 1} of its {len(self.edges) - 1} frames can be decoded")
-                    yield functools.partial(self._render, shown)
-        finally:
-            frames.close()
+                    yield functools.partial(self._render, self._frame(number))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._frames.close()
+        self._go_to(None)
+        if self._container:
+            self._container.close()
+            self._container = None
+
+    def _go_to(self, key: int | None) -> None:
+        self._frames = self._decode(None) if key is None else self._decode_from_keyframe(key)
+        self._shown: av.VideoFrame | None = None
+        self._upcoming: tuple[int, av.VideoFrame] | None = None
+        self._shown_number = self._asked = -1
+
+    def _frame(self, number: int) -> av.VideoFrame:
+        key = int(np.searchsorted(self._scan.keyframes, number, side="right")) - 1 if self._may_seek else -1
+        starts_at = self._scan.keyframes[key] if key >= 0 else 0
+        if number < self._asked or starts_at > self._shown_number + SEEK_GAP_FRAMES:
+            self._frames.close()
+            self._go_to(key if starts_at else None)
+        self._asked = number
+        # A packet that gives no picture leaves the one before it on screen.
+        while self._shown_number < number and (upcoming := self._upcoming or next(self._frames, None)):
+            if upcoming[0] > number and self._shown is not None:
+                self._upcoming = upcoming
+                return self._shown
+            (self._shown_number, self._shown), self._upcoming = upcoming, None
+        if self._shown is None or number - self._shown_number > MISSING_LAST_FRAMES_ALLOWED:
+            raise VideoError(f"only {self._shown_number + 1} of its {len(self.edges) - 1} frames can be decoded")
+        return self._shown
 
     def _decode_from_keyframe(self, key: int) -> Frames:
         """If a seek does not land on exactly that frame, go through the whole file instead."""
@@ -65,42 +90,74 @@ class VideoFile:
         yield from frames
 
     def _decode(self, key: int | None) -> Frames:
-        scan = self._scan
-        with open_container(self._path) as container:
-            stream = container.streams[scan.stream_index]
-            assert isinstance(stream, av.VideoStream)
-            stream.codec_context.thread_count = 1  # videos are decoded side by side instead
-            packets = container.demux(stream)
-            if key is not None and scan.pts is not None:
-                container.seek(int(scan.seek_ticks[key]), stream=stream)
-                key_pts = scan.pts[scan.keyframes[key]]
-                packets = itertools.dropwhile(lambda packet: packet.size and packet.pts != key_pts, packets)
-            number = -1
-            for packet in packets:
-                for frame in stream.decode(packet):
-                    if scan.pts is None or frame.pts is None:
-                        number += 1
-                    else:
-                        number = int(np.searchsorted(scan.pts, frame.pts, side="right")) - 1
-                    yield number, frame
+        scan, (stream, packets) = self._scan, self._packets(key)
+        if scan.pts is None:
+            yield from _numbered_by_order(scan, stream, packets, key)
+            return
+        number, may_skip = -1, stream.codec_context.name in SKIPPING_CODECS and not scan.interlaced
+        for packet in packets:
+            if may_skip and packet.pts is not None:  # a frame that nothing refers to, and nobody wants
+                own = int(np.searchsorted(scan.pts, packet.pts))
+                unwanted = own < self._last_wanted and own not in self._wanted and not packet.is_keyframe
+                stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
+            for frame in decoded(stream, packet, is_start=number < 0 and key is None):
+                number = number + 1 if frame.pts is None else int(np.searchsorted(scan.pts, frame.pts, "right")) - 1
+                yield number, frame
 
-    def _render(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
-        orientation = self._scan.orientation
-        height, width = size[::-1] if orientation.transpose else size
-        if size not in self._scalers:
-            self._scalers[size] = VideoReformatter()
-        with _as_video_error():
-            rgb = self._scalers[size].reformat(frame, width, height, "rgb24", interpolation="BILINEAR", threads=1)
-        pixels = rgb.to_ndarray().swapaxes(0, 1) if orientation.transpose else rgb.to_ndarray()
-        return np.ascontiguousarray(
-            pixels[:: -1 if orientation.flip_rows else 1, :: -1 if orientation.flip_columns else 1]
+    def _packets(self, key: int | None) -> tuple[av.VideoStream, Iterator[av.Packet]]:
+        scan, ticks = self._scan, None if key is None or self._scan.seek_ticks is None else self._scan.seek_ticks[key]
+        if self._container and ticks is None:
+            self._container.close()
+        if not self._container or ticks is None:
+            self._container = open_container(self._path)
+            context = self._container.streams[scan.stream_index].codec_context
+            context.thread_count, context.thread_type = self._threads, "AUTO"
+        stream = self._container.streams[scan.stream_index]
+        assert isinstance(stream, av.VideoStream)
+        if ticks is not None:
+            self._container.seek(int(ticks), stream=stream)
+        packets = self._noting_progress(self._container.demux(stream))
+        if key is None:
+            return stream, packets
+        if scan.pts is not None:
+            wanted = scan.pts[scan.keyframes[key]]
+            return stream, itertools.dropwhile(lambda packet: packet.size and packet.pts != wanted, packets)
+        if ticks is not None:
+            return stream, itertools.dropwhile(lambda packet: packet.size and packet.dts != ticks, packets)
+        passed = itertools.count()  # without timestamps, the earlier packets are read but not decoded
+        return stream, itertools.dropwhile(
+            lambda each: not is_frame(each) or next(passed) < scan.key_packets[key], packets
         )
 
+    def _noting_progress(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        for packet in packets:
+            self._alive()
+            yield packet
 
-@functools.lru_cache(maxsize=16)
-def _remembered_scan(path: Path, digest: str) -> Scan:
-    """Many rows may cut one long file."""
-    return scan_video(path)
+    def _render(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
+        with _as_video_error():
+            return self._renderer.render(frame, size)
+
+
+def _numbered_by_order(scan: Scan, stream: av.VideoStream, packets: Iterator[av.Packet], key: int | None) -> Frames:
+    """Frames are counted, and the count is set right at each key frame, so a seek gives what a whole read does.
+
+    A key frame is shown after all earlier packets, and after those later ones that come out of the decoder before it.
+    After a seek these are missing for the first key frame, so counting starts at the second.
+    """
+    first = place = 0 if key is None else int(scan.key_packets[key])
+    keys, number, recent = set(scan.key_packets.tolist()) - {first}, -1 if key is None else None, list[int]()
+    for packet in packets:
+        if is_frame(packet):
+            packet.pts, place = place, place + 1  # the decoder hands it on to the packet's frame
+        for frame in decoded(stream, packet, is_start=number == -1):
+            if (own := frame.pts or 0) in keys and frame.key_frame:
+                number, recent = own + sum(other > own for other in recent), []
+            elif number is not None:
+                number += 1
+            recent.append(own)
+            if number is not None:
+                yield number, frame
 
 
 @contextmanager
@@ -108,4 +165,6 @@ def _as_video_error() -> Iterator[None]:
     try:
         yield
     except av.FFmpegError as error:
-        raise VideoError(f"it cannot be decoded ({error.strerror})") from error
+        raise VideoError(
+            f"it cannot be decoded ({error.strerror}); it may be damaged, cut short or no video"
+        ) from error

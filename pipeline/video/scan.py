@@ -3,35 +3,39 @@
 Headers misstate frame counts and rates, so they serve only to notice that a file was cut short.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import av
 import av.container
 import av.stream
 import numpy as np
 
-from pipeline.video.base import Size, VideoError
+from pipeline.video.base import MAX_HOURS, MAX_PIXELS, Size, VideoError, check_size
+from pipeline.video.rendering import Orientation
 
 MISSING_SECONDS_ALLOWED = 0.5  # between the header's duration and the last packet
-FORMATS_THAT_STATE_DURATION = ("mov", "matroska", "avi", "flv")  # for others, FFmpeg estimates it
+FORMATS_THAT_STATE_DURATION = ("mov", "matroska", "avi", "flv", "mxf")  # for others, FFmpeg estimates it
+NOT_VIDEOS = (
+    "concat",
+    "hls",
+    "dash",
+    "imf",
+    "tty",
+)  # a playlist's digest would miss changes in the files that it names
+TRANSPORT_PACKET_BYTES = (188, 192, 204)
 FALLBACK_FPS = 25
+MOST_REORDERED_FRAMES = 16
+PLACEHOLDER_BYTES = 16  # Xvid marks some empty packets as key frames
 
 
-@dataclass(frozen=True)
-class Orientation:
-    transpose: bool = False
-    flip_rows: bool = False  # after transposing
-    flip_columns: bool = False
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        # FFmpeg's display matrix sends the stored point (x, y) to (a x + c y, b x + d y).
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
+class _Packet(NamedTuple):
+    pts: Any  # in ticks, or None
+    dts: Any
+    duration: int
+    is_keyframe: bool
 
 
 @dataclass(frozen=True)
@@ -39,46 +43,71 @@ class Scan:
     stream_index: int
     size: Size
     orientation: Orientation
+    interlaced: bool
     edges: np.ndarray
     pts: np.ndarray | None  # of each frame, ascending; None where only the decoder's order can be trusted
-    keyframes: np.ndarray  # frame numbers, ascending; empty where seeking is not safe
-    seek_ticks: np.ndarray  # for each key frame, a timestamp at or before it
+    keyframes: np.ndarray  # for each place at which decoding can start: the first frame that is then sure
+    seek_ticks: np.ndarray | None  # a timestamp at or before that place; None if the file has none to seek by
+    key_packets: np.ndarray  # without `pts`: its packet's number
 
 
 def open_container(path: Path) -> av.container.InputContainer:
     # An absolute path is never taken for a URL, and a playlist inside a file may not reach the network.
-    return av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+    options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}
+    return av.open(str(path.absolute()), options=options, metadata_errors="ignore")
 
 
-def scan_video(path: Path) -> Scan:
+def is_frame(packet: av.Packet) -> bool:
+    return bool(packet.size) and not packet.is_discard
+
+
+def decoded(stream: av.VideoStream, packet: av.Packet, is_start: bool) -> list[av.VideoFrame]:
+    """A recording may start between key frames. Any later packet that cannot be decoded is damage."""
+    try:
+        return stream.decode(packet)
+    except av.InvalidDataError:
+        if is_start:
+            return []
+        raise
+
+
+def scan_video(path: Path, alive: Callable[[], object]) -> Scan:
     with open_container(path) as container:
         stream = _main_stream(container)
         stream.codec_context.thread_count = 1
         first: av.VideoFrame | None = None
-        packets = []  # pts, dts, duration, is_keyframe
+        packets, cut_short = [], False
         ends: dict[int, int] = {}  # by stream, in its own ticks
-        cut_short = False
         for packet in container.demux():
+            alive()
             if packet.size and (ticks := packet.dts if packet.pts is None else packet.pts) is not None:
-                ends[packet.stream.index] = max(ends.get(packet.stream.index, 0), ticks + (packet.duration or 0))
+                ends[packet.stream_index] = max(ends.get(packet.stream_index, 0), ticks + (packet.duration or 0))
             if packet.stream.index != stream.index:
                 continue
             if first is None:
-                first = next(iter(stream.decode(packet)), None)
-            if packet.size and not packet.is_discard:
-                packets.append((packet.pts, packet.dts, packet.duration or 0, packet.is_keyframe))
+                first = next(iter(decoded(stream, packet, is_start=True)), None)
+            if is_frame(packet):
+                is_keyframe = packet.is_keyframe and packet.size > PLACEHOLDER_BYTES
+                packets.append(_Packet(packet.pts, packet.dts, packet.duration or 0, is_keyframe))
                 cut_short = packet.is_corrupt
         if first is None or not packets:
             raise VideoError("no frame of it can be decoded")
         _check_whole(container, stream, ends, cut_short)
 
         orientation = Orientation.of(first)
-        size = (first.height, round(first.width * float(stream.sample_aspect_ratio or 1)))
+        size = (first.height, max(1, round(first.width * float(stream.sample_aspect_ratio or 1))))
+        check_size(*size)
+        upright = (size[1], size[0]) if orientation.transpose else size
         timing = _timing(packets, first.pts, stream, trust_pts=container.format.name != "avi")
-        return Scan(stream.index, (size[1], size[0]) if orientation.transpose else size, orientation, *timing)
+        scan = Scan(stream.index, upright, orientation, first.interlaced_frame, *timing)
+    if scan.edges[-1] > MAX_HOURS * 3600:
+        raise VideoError(f"by its timestamps it lasts {scan.edges[-1] / 3600:,.0f} hours; the limit is {MAX_HOURS}")
+    return scan
 
 
 def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
+    if container.format.name in NOT_VIDEOS:
+        raise VideoError("it is a playlist or a text, not a video")
     moving = [
         stream for stream in container.streams.video if av.stream.Disposition.attached_pic not in stream.disposition
     ]
@@ -88,6 +117,8 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
     stream = next((stream for stream in moving if stream is best), moving[0])
     if stream.codec_context is None:
         raise VideoError("FFmpeg has no decoder for its codec")
+    if stream.height and stream.width:
+        check_size(stream.height, stream.width)
     return stream
 
 
@@ -95,40 +126,41 @@ def _check_whole(
     container: av.container.InputContainer, stream: av.VideoStream, ends: dict[int, int], cut_short: bool
 ) -> None:
     found = max((end * float(container.streams[index].time_base or 0) for index, end in ends.items()), default=0.0)
-    promised = (container.duration or 0) / av.time_base
-    if container.format.name == "avi":  # FFmpeg shrinks a cut AVI's duration to fit, but not its frame count
+    name, promised = container.format.name, (container.duration or 0) / av.time_base
+    if name == "avi":  # FFmpeg shrinks a cut AVI's duration to fit, but not its frame count
         promised = stream.frames * float(stream.time_base or 0)
-    if container.format.name.startswith(
-        FORMATS_THAT_STATE_DURATION
-    ) and promised - found > MISSING_SECONDS_ALLOWED + 2 / float(stream.average_rate or FALLBACK_FPS):
-        raise VideoError(f"it is cut short: its header promises {promised:.1f} s, but it holds {found:.1f} s")
-    if cut_short:
-        raise VideoError("it is cut short in the middle of a frame")
+    allowed = min(MISSING_SECONDS_ALLOWED, promised / 10) + 2 / float(stream.average_rate or FALLBACK_FPS)
+    remedy = "To use what is there, copy it with `ffmpeg -i IN -c copy OUT.mkv`"
+    if name.startswith(FORMATS_THAT_STATE_DURATION) and promised - found > allowed:
+        raise VideoError(f"it is cut short: its header promises {promised:.1f} s, but it holds {found:.1f} s. {remedy}")
+    if cut_short or (name == "mpegts" and all((container.size or 0) % each for each in TRANSPORT_PACKET_BYTES)):
+        raise VideoError(f"it is cut short in the middle of a frame. {remedy}")
 
 
 def _timing(
-    packets: list[tuple], first_pts: int | None, stream: av.VideoStream, trust_pts: bool
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray]:
-    """The last four fields of `Scan`."""
+    packets: list[_Packet], first_pts: int | None, stream: av.VideoStream, trust_pts: bool
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, np.ndarray | None, np.ndarray]:
+    """The last five fields of `Scan`."""
     tick = float(stream.time_base or 0)
-    stated_step = float(np.median([packet[2] for packet in packets])) * tick
+    stated_step = float(np.median([packet.duration for packet in packets])) * tick
     nominal_step = stated_step or 1 / float(stream.average_rate or stream.guessed_rate or FALLBACK_FPS)
-    dts = np.array([packet[1] for packet in packets if packet[1] is not None], np.int64)
-    all_pts = {packet[0] for packet in packets}
-    no_keyframes = np.empty(0, np.int64)
+    dts = np.array([packet.dts for packet in packets if packet.dts is not None], np.int64)
+    all_pts = {packet.pts for packet in packets}
 
     if trust_pts and first_pts in all_pts and None not in all_pts and (np.diff(dts) >= 0).all():
-        by_pts = {packet[0]: packet for packet in packets if packet[0] >= first_pts}
+        by_pts = {packet.pts: packet for packet in packets if packet.pts >= first_pts}
         shown = [by_pts[pts] for pts in sorted(by_pts)]
-        pts = np.array([packet[0] for packet in shown], np.int64)
-        keyframes = np.flatnonzero([packet[3] for packet in shown])
-        seek_ticks = np.array([min(shown[key][0], shown[key][1] or shown[key][0]) for key in keyframes], np.int64)
-        return _edges((pts - pts[0]) * tick, shown[-1][2] * tick, nominal_step), pts, keyframes, seek_ticks
+        pts = np.array([packet.pts for packet in shown], np.int64)
+        keyframes = np.flatnonzero([packet.is_keyframe for packet in shown])
+        ticks = np.array([min(shown[key].pts, shown[key].dts or shown[key].pts) for key in keyframes], np.int64)
+        return _edges((pts - pts[0]) * tick, shown[-1].duration * tick, nominal_step), pts, keyframes, ticks, keyframes
 
     # AVI and raw streams have no presentation times; joined recordings restart theirs.
     regular = len(dts) == len(packets) and (np.diff(dts) > 0).all()
     starts = (dts - dts[0]) * tick if regular else np.arange(len(packets)) * nominal_step
-    return _edges(starts, 0.0, nominal_step), None, no_keyframes, no_keyframes
+    keys = np.flatnonzero([packet.is_keyframe for packet in packets])
+    seekable, sure_from = regular and not trust_pts, keys[1:] + MOST_REORDERED_FRAMES
+    return _edges(starts, 0.0, nominal_step), None, sure_from, dts[keys] if seekable else None, keys
 
 
 def _edges(starts: np.ndarray, last_duration: float, nominal_step: float) -> np.ndarray:
