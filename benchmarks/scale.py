@@ -28,7 +28,7 @@ def scale(shared: Path, folder: Path) -> Iterator[str]:
         ]
         commands = [("pipe", *GRID), ("pipe", *GRID), ("pipe", "status"), ("pipe", "verify")]
         commands.append(("heads", "train", "ridge", "--backbone", "grid", "--out", f"run{rows}"))
-        yield f"{rows:,} rows of one video; extract, again, status, verify, ridge: {_measured(folder, parts, *commands)}"
+        yield f"{rows:,} rows; extract, again, status, verify, ridge: {_measured(folder, parts, *commands)}"
 
 
 def repeated(path: Path, size: tuple[int, int], frames: int, times: int) -> Path:

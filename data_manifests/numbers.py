@@ -7,6 +7,7 @@ from collections.abc import Iterable
 GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'\u2019 \u00a0\u202f])\d{3}((?P=mark)\d{3})*(?P<rest>(?!(?P=mark))[.,]\d+)?"
 )
+LONGEST = 64  # characters
 PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):(\d+(?:[.,]\d*)?)")
 SECONDS = re.compile(r"([\d.,][^:]*?)\s?(?:s|secs?|seconds?)?", re.IGNORECASE)
@@ -15,7 +16,7 @@ SECONDS = re.compile(r"([\d.,][^:]*?)\s?(?:s|secs?|seconds?)?", re.IGNORECASE)
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     """The one that a column's numbers show, where they leave no doubt. It settles what 1,234 or 1.234 is."""
     marks = set()
-    for cell in cells:
+    for cell in (cell for cell in cells if len(cell) <= LONGEST):
         last_part = cell.rpartition(":")[2].lstrip("+-\N{MINUS SIGN}")
         if (found := re.fullmatch(r"\d*([.,])\d+", last_part)) and (":" in cell or not GROUPED.fullmatch(last_part)):
             marks.add(found[1])
@@ -26,7 +27,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
 
 def parse_number(text: str, mark: str | None = None) -> float:
     """A finite number. `mark` is the column's decimal mark, if that is known."""
-    spelled = text.replace("\N{MINUS SIGN}", "-")
+    spelled = text.replace("\N{MINUS SIGN}", "-") if len(text) <= LONGEST else ""
     if grouped := GROUPED.fullmatch(spelled):
         sign, is_lone = grouped["mark"], not grouped["rest"] and spelled.count(grouped["mark"]) == 1
         if is_lone and sign in ".," and sign != (mark or "."):
@@ -43,7 +44,7 @@ def parse_number(text: str, mark: str | None = None) -> float:
 
 def parse_seconds(text: str, mark: str | None = None) -> float:
     """Seconds, or a clock time such as 1:23.5."""
-    if clock := CLOCK.fullmatch(text):
+    if len(text) <= LONGEST and (clock := CLOCK.fullmatch(text)):
         hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in clock.groups())
         if seconds < 60 and (minutes < 60 or clock[1] is None):
             return round(3600 * hours + 60 * minutes + seconds, 6)

@@ -2,7 +2,9 @@
 
 import codecs
 import collections
+import math
 import pickle
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -47,11 +49,35 @@ def _plain_data() -> Allowed:
         "collections.OrderedDict": collections.OrderedDict,
         "collections.defaultdict": collections.defaultdict,
         "_codecs.encode": lambda text, _: codecs.encode(text, "latin1"),
-        "numpy.dtype": np.dtype,
+        "numpy.dtype": _Dtype,
         "numpy.ndarray": object,  # named only as an argument of the next; calling it could forge pointers
-        "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
-        "numpy.core.multiarray.scalar": np.float64(0).__reduce__()[0],  # type: ignore[dict-item]
-        "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
+        "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0).view(_Array),
+        "numpy.core.multiarray.scalar": lambda dtype, data: np.frombuffer(_raw(data), dtype.checked)[0],
+        "numpy.core.numeric._frombuffer": lambda data, dtype, shape, order: np.frombuffer(data, dtype.checked).reshape(
             shape, order=order
         ),
     }
+
+
+class _Dtype:
+    """numpy trusts a pickled type's state, and crashes on a damaged one. So only its code and byte order are used."""
+
+    def __init__(self, code: str, *unused: object) -> None:
+        if not re.fullmatch(r"[biufUSO]\d{1,6}", code):
+            raise TypeError(code)
+        self.checked = np.dtype(code)
+
+    def __setstate__(self, state: tuple) -> None:
+        self.checked = self.checked.newbyteorder(state[1])
+
+
+class _Array(np.ndarray):
+    def __setstate__(self, state: tuple) -> None:
+        version, shape, dtype, is_fortran, data = state
+        if dtype.checked.hasobject and len(data) != math.prod(shape):
+            raise ValueError("too few objects")
+        super().__setstate__((version, shape, dtype.checked, is_fortran, data))
+
+
+def _raw(data: str | bytes) -> bytes:
+    return data.encode("latin1") if isinstance(data, str) else data

@@ -285,3 +285,23 @@ def test_export_keeps_every_id_inside_its_folder(tmp_path):
     assert np.load("deep/er/out/match 1/é.5.npy").shape == (18, 12, 40)
     refuse("pipe export flow --out out --array colours", "magnitude, times")
     refuse("pipe export swin --out out", "no 'swin' features", "It has flow@")
+
+
+def test_reading_takes_no_lock_and_keeps_no_file_open():
+    fcntl = pytest.importorskip("fcntl")
+    data_set()
+    computed()
+    view = view_of()
+    with entries()[0].open("rb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        assert len(shades(view)) == 3
+    assert not h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
+
+
+def test_files_of_one_name_in_folders_with_spaces_and_accents_keep_their_own_features():
+    names = ["day 1/000.mp4", "día 2/000.mp4", "試合 %d/000.mp4"]
+    for shade, name in enumerate(names):
+        write_numbered(name, shade=80 * shade)
+    write_manifest("manifest.csv", "video", *names)
+    assert computed() == 3
+    assert shades(view_of()) == pytest.approx([0, 80, 160], abs=3)

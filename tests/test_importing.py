@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 
+from data_manifests import InputError
+from data_manifests.pickles import read_pickle
 from tests.runs import saved
 from tests.support import refuse, succeed, view_of, write_manifest, write_numbered
 
@@ -172,3 +174,13 @@ def test_judges_real_scores_are_learnt(shared, head):
     succeed(f"pipe import dive {shared}/data/unlv_dive/features.npz {dives}")
     succeed(f"heads train {head} --backbone dive {dives} --out run")
     assert saved("run", "metrics")["test"]["spearman"] >= 0.78
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_pickled_arrays_load_and_a_damaged_type_is_refused_before_numpy_crashes_on_it(protocol):
+    plain = [np.arange(6, dtype=">f8").reshape(2, 3).T, np.array(["ab", "c"]), np.array([1, "a"], object), np.int32(3)]
+    Path("a.pkl").write_bytes(pickle.dumps(plain, protocol))
+    assert [each.tolist() for each in read_pickle(Path("a.pkl"))] == [each.tolist() for each in plain]
+    Path("a.pkl").write_bytes(pickle.dumps(np.ones(2), protocol).replace(b"f8", b"M8"))
+    with pytest.raises(InputError, match="damaged"):
+        read_pickle(Path("a.pkl"))

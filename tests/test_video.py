@@ -262,3 +262,11 @@ def test_a_folder_with_two_series_of_images_is_not_guessed_at(other):
 def test_a_centre_view_cuts_both_sides():
     columns = np.tile(np.arange(10, dtype=np.uint8)[None, :, None], (4, 1, 3))
     assert View((4, 10), crop=(4, 4)).render(lambda size: columns)[0, :, 0].tolist() == [3, 4, 5, 6]
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it counts threads in /proc")
+def test_decoding_and_scaling_start_no_thread_of_their_own():
+    path = write_video("a.mp4", [np.zeros((720, 1280, 3), np.uint8)] * 3)
+    before, pictures = set(Path("/proc/self/task").iterdir()), opened(path).pictures([0, 1])
+    next(pictures)((224, 224))
+    assert set(Path("/proc/self/task").iterdir()) <= before
