@@ -1,6 +1,5 @@
 """How long the commands take when they have nothing to compute."""
 
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from cache.digests import SETTLE_SECONDS
 from cache.store import Cache
 from cache.view import CacheView
 from data_manifests import read_manifest
-from data_manifests.table import write_table
 from pipeline.extractors import I3D
 from pipeline.stages import plan_stages
 
@@ -21,34 +19,6 @@ VIDEOS = 10_000
 def startup(shared: Path, folder: Path) -> Iterator[str]:
     for program in ("pipe", "heads"):
         yield f"{program} --help: {statistics.median(command(folder, program, '--help') for _ in range(9)):.2f} s"
-
-
-def prediction(shared: Path, folder: Path) -> Iterator[str]:
-    """Against a process that only imports torch and reads the head's tensors. The two take turns."""
-    videos = sorted((shared / "data" / "ut_interaction" / "set1").iterdir())[:12]
-    rows = [(os.path.relpath(video, folder), number, f"class{number % 2}") for number, video in enumerate(videos)]
-    write_table(folder / "manifest.csv", ["video", "score", "label"], rows)
-    command(
-        folder,
-        "pipe",
-        "extract",
-        "i3d",
-        "actors",
-        "--clips",
-        4,
-        "--set",
-        f"i3d.weights={seeded_or_real_weights(shared, 'i3d')}",
-    )
-    command(folder, "pipe", "extract-maps")
-    for head, backbone in (("goat", "i3d"), ("dfwsgar", "resnet18")):
-        command(folder, "heads", "train", head, "--backbone", backbone, "--epochs", 1, "--out", head)
-        bare = f"import safetensors.torch; safetensors.torch.load_file('{head}/model.safetensors')"
-        turns = [
-            (command(folder, "heads", "predict", head, videos[0]), command(folder, "python", "-c", bare))
-            for _ in range(7)
-        ]
-        ours, floor = map(statistics.median, zip(*turns, strict=True))
-        yield f"{head}, one cached video: {ours:.2f} s; torch and the tensors {floor:.2f} s; {ours / floor:.2f}x"
 
 
 def rerun(shared: Path, folder: Path) -> Iterator[str]:

@@ -65,6 +65,12 @@ def long_video(shared: Path) -> Path:
     return next((shared / "data" / "long_video").glob("*.mp4"))
 
 
+def whole_command(folder: Path, program: str, *arguments: object) -> tuple[float, float]:
+    """Seconds, and peak megabytes."""
+    started, peak = time.perf_counter(), peak_megabytes(folder, program, *arguments)
+    return time.perf_counter() - started, peak
+
+
 def manifest_of(folder: Path, videos: list[Path], end: float | None = None) -> Path:
     path = folder / "manifest.csv"
     write_table(path, ["video", "end"], [(os.path.relpath(video, folder), end or "") for video in videos])

@@ -5,13 +5,35 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-import av
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pipeline.networks.i3d import POOLS_BEFORE_STAGES, STAGES
+from pipeline.networks.i3d import BRANCHES, POOLS_BEFORE_STAGES, STAGES
+
+MIXED_WIDTHS = [  # of each block's units, in the order of `BRANCHES`
+    *[(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64), (192, 96, 208, 16, 48, 64), (160, 112, 224, 24, 64, 64)],
+    *[(128, 128, 256, 24, 64, 64), (112, 144, 288, 32, 64, 64), (256, 160, 320, 32, 128, 128)],
+    *[(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+]
+
+
+def seeded_i3d() -> dict[str, Tensor]:
+    """Random weights in hassony2's layout."""
+    units, width = {"conv3d_1a_7x7": (64, 3, 7), "conv3d_2b_1x1": (64, 64, 1), "conv3d_2c_3x3": (192, 64, 3)}, 192
+    for block, widths in zip(itertools.chain(*STAGES), MIXED_WIDTHS, strict=True):
+        inputs, kernels = (width, width, widths[1], width, widths[3], width), (1, 1, 3, 1, 3, 1)
+        units |= {
+            f"mixed_{block}.{branch}": each for branch, *each in zip(BRANCHES, widths, inputs, kernels, strict=True)
+        }
+        width = widths[0] + widths[2] + widths[4] + widths[5]
+    tensors = {}
+    for name, (outputs, inputs, kernel) in units.items():
+        tensors[f"{name}.conv3d.weight"] = torch.nn.init.kaiming_normal_(torch.empty(outputs, inputs, *[kernel] * 3))
+        for part, value in {"weight": 0.8, "bias": 0.0, "running_mean": 0.0, "running_var": 1.0}.items():
+            tensors[f"{name}.batch3d.{part}"] = torch.full((outputs,), value)
+    return tensors
 
 
 def plain_i3d(tensors: dict[str, Tensor], clip: Tensor) -> Tensor:
@@ -48,6 +70,8 @@ def plain_i3d(tensors: dict[str, Tensor], clip: Tensor) -> Tensor:
 
 def plain_clips(video: Path) -> Iterator[np.ndarray]:
     """16 frames at 25 fps, every 10 frames, as (16, 224, 224, 3)."""
+    import av
+
     window: deque[np.ndarray] = deque(maxlen=16)
     taken = 0
     with av.open(str(video)) as container:

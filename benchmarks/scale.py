@@ -1,7 +1,6 @@
 """Time and memory at ten times the size: a longer video, larger frames, and more rows."""
 
 import shutil
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import av
 import numpy as np
 
 from benchmarks.faults import EXAMPLES
-from benchmarks.measuring import peak_megabytes
+from benchmarks.measuring import whole_command
 from data_manifests.table import write_table
 
 GRID = ("extract", "grid", "--plugin", EXAMPLES / "own_extractor.py")  # so that the network's time hides nothing
@@ -55,8 +54,4 @@ def _measured(folder: Path, rows: list[tuple], *commands: tuple) -> str:
     shutil.rmtree(folder / "feature_cache", ignore_errors=True)
     lines = [(*row, "train") for row in rows]
     write_table(folder / "manifest.csv", ["video", "start", "end", "score", "split"], lines)
-    figures = []
-    for words in commands:
-        started, peak = time.perf_counter(), peak_megabytes(folder, *words)
-        figures.append(f"{time.perf_counter() - started:.1f} s, {peak:.0f} MB")
-    return "; ".join(figures)
+    return "; ".join("{:.1f} s, {:.0f} MB".format(*whole_command(folder, *words)) for words in commands)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import command, peak_megabytes
+from benchmarks.measuring import command, whole_command
 from cache.recipe import Source
 from data_manifests.table import write_table
 from heads.configuration import Choices
@@ -85,9 +85,7 @@ def growth(shared: Path, folder: Path) -> Iterator[str]:
             segments = [(first, first + 100, f"action{first // 100 % CLASSES}") for first in range(0, rows, 100)]
             write_table(folder / "segments.csv", ["start", "end", "label"], segments)
             command(folder, "pipe", "import", "rows", "rows.npz", "--fps", 1)
-            started = time.perf_counter()
-            peak = peak_megabytes(
-                folder, "heads", "train", head, "--backbone", "rows", "--epochs", 1, "--set", "stride=1"
-            )
-            figures.append(f"{rows:,} rows {time.perf_counter() - started:.1f} s, {peak / 1024:.2f} GB")
+            options = ("--backbone", "rows", "--epochs", 1, "--set", "stride=1")
+            took, peak = whole_command(folder, "heads", "train", head, *options)
+            figures.append(f"{rows:,} rows {took:.1f} s, {peak / 1024:.2f} GB")
         yield f"{head}: {'; '.join(figures)}"

@@ -2,12 +2,13 @@
 
 import functools
 import importlib.metadata
+import io
 import json
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
@@ -21,6 +22,7 @@ from cache.recipe import Recipe, Source
 FORMAT_VERSION = 1
 BLOCK_BYTES = 1 << 20  # rows are checksummed in blocks of about this size
 SPOOL_BYTES = 1 << 22  # rows beyond this wait on disk, so that memory does not grow with the video
+FLOAT16_EXPONENT = 0x7C00
 HDF5_FORMAT = ("v110", "v110")  # a format whose own metadata carries checksums
 
 Arrays = dict[str, np.ndarray]
@@ -51,7 +53,7 @@ class EntryWriter:
         if any(len(array) != rows for array in arrays.values()) or (self._layouts and layouts != self._layouts):
             raise ValueError(f"{self._recipe.extractor} gave arrays that do not fit together: {layouts}")
         for name, array in arrays.items():
-            if not np.isfinite(array).all():
+            if not _is_finite(array):
                 raise NotFinite(f"{self._recipe.extractor} gave {name} that are not finite")
         if not self._layouts:
             self._layouts = layouts
@@ -59,7 +61,7 @@ class EntryWriter:
             for name in arrays:
                 self._spools[name] = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=str(self._path.parent))  # noqa: SIM115
         for name, array in arrays.items():
-            self._spools[name].write(array.tobytes())
+            self._spools[name].write(np.ascontiguousarray(array).data)
         self.rows += rows
 
     def commit(self) -> None:
@@ -102,56 +104,79 @@ class EntryWriter:
 
 def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: RowChoice) -> Arrays:
     """Open, read, check and close. Of `names`, those that the entry holds are returned."""
-    with _opened(path, recipe, source) as (file, held):
-        wanted = held if names is None else [name for name in names if name in held]
-        return {name: _read_checked(file[name], held[name], rows) for name in wanted}
+    stored = _locate(path, recipe, source, names)
+    with path.open("rb", buffering=0) as file:
+        return {name: each.read(file, rows) for name, each in stored.items()}
 
 
 def check_entry(path: Path, recipe: Recipe, source: Source) -> None:
     """All of it, a block at a time."""
-    with _opened(path, recipe, source) as (file, held):
-        for name, index in held.items():
-            for first in range(0, len(dataset := file[name]), index["block_rows"]):
-                _read_range(dataset, index, slice(first, first + index["block_rows"]))
+    with path.open("rb", buffering=0) as file:
+        for each in _locate(path, recipe, source, None).values():
+            for first in range(0, each.shape[0], each.block_rows):
+                each.read(file, slice(first, first + each.block_rows))
 
 
-@contextmanager
-def _opened(path: Path, recipe: Recipe, source: Source) -> Iterator[tuple[h5py.File, dict[str, dict]]]:
+@dataclass(frozen=True)
+class _Stored:
+    """Where an array lies in its file. Plain reads need no lock of h5py's, and check each block while it is hot."""
+
+    name: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    block_rows: int
+    checksums: list[str]
+
+    def read(self, file: io.FileIO, rows: RowChoice) -> np.ndarray:
+        if isinstance(rows, slice):
+            return self._read_range(file, rows)
+        chosen = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        blocks, within = np.divmod(np.arange(self.shape[0])[rows], self.block_rows)
+        for block in np.unique(blocks):
+            held = self._read_range(file, slice(block * self.block_rows, (block + 1) * self.block_rows))
+            chosen[blocks == block] = held[within[blocks == block]]
+        return chosen
+
+    def _read_range(self, file: io.FileIO, rows: slice) -> np.ndarray:
+        start, stop, step = rows.indices(self.shape[0])
+        if step < 1:
+            raise ValueError("rows must run forwards")
+        first_block, end_block = start // self.block_rows, -(-max(start, stop) // self.block_rows)
+        skipped, end = first_block * self.block_rows, min(self.shape[0], end_block * self.block_rows)
+        array = np.empty((end - skipped, *self.shape[1:]), self.dtype)
+        file.seek(self.offset + skipped * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        for place, expected in enumerate(self.checksums[first_block:end_block]):
+            block = array[place * self.block_rows : (place + 1) * self.block_rows]
+            if file.readinto(block.data) != block.nbytes or xxhash.xxh3_64_hexdigest(block.data) != expected:
+                raise CorruptFile(f"a checksum of {self.name} is wrong")
+        return array[start - skipped : stop - skipped : step]
+
+
+def _locate(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None) -> dict[str, _Stored]:
     try:
         with h5py.File(path, "r", locking=False) as file:
             index = json.loads(file.attrs["index"])
             if index["key"] != _entry_key(recipe, source):
                 raise CorruptFile("it belongs to another video or recipe")
-            yield file, index["arrays"]
+            held = index["arrays"]
+            datasets = {name: h5py.h5d.open(file.id, name.encode()) for name in names or held if name in held}
+            return {
+                name: _Stored(
+                    name, each.get_offset(), each.shape, each.dtype, held[name]["block_rows"], held[name]["xxh3_64"]
+                )
+                for name, each in datasets.items()
+            }
     except (OSError, KeyError, RuntimeError) as error:
         if isinstance(error, OSError) and error.errno:  # the system refused; the content may be fine
             raise
         raise CorruptFile("its HDF5 structure cannot be read") from error
 
 
-def _read_checked(dataset: h5py.Dataset, index: dict, rows: RowChoice) -> np.ndarray:
-    if isinstance(rows, slice):
-        return _read_range(dataset, index, rows)
-    block_rows, chosen = index["block_rows"], np.empty((len(rows), *dataset.shape[1:]), dataset.dtype)
-    blocks, within = np.divmod(np.arange(len(dataset))[rows], block_rows)
-    for block in np.unique(blocks):
-        held = _read_range(dataset, index, slice(block * block_rows, (block + 1) * block_rows))
-        chosen[blocks == block] = held[within[blocks == block]]
-    return chosen
-
-
-def _read_range(dataset: h5py.Dataset, index: dict, rows: slice) -> np.ndarray:
-    start, stop, step = rows.indices(len(dataset))
-    if step < 1:
-        raise ValueError("rows must run forwards")
-    block_rows = index["block_rows"]
-    first_block, end_block = start // block_rows, -(-stop // block_rows)
-    offset = first_block * block_rows
-    array = dataset[offset : end_block * block_rows]
-    for place, expected in enumerate(index["xxh3_64"][first_block:end_block]):
-        if xxhash.xxh3_64_hexdigest(array[place * block_rows : (place + 1) * block_rows]) != expected:
-            raise CorruptFile(f"a checksum of {dataset.name[1:]} is wrong")
-    return array[start - offset : stop - offset : step]
+def _is_finite(array: np.ndarray) -> bool:
+    if array.dtype == np.float16:  # numpy has no vector code for this type, but its exponent's bits tell
+        return (array.view(np.uint16) & FLOAT16_EXPONENT).max(initial=0) < FLOAT16_EXPONENT
+    return bool(np.isfinite(array).all())
 
 
 def foreign_dataset_sizes(path: Path) -> dict[str, int]:
@@ -175,7 +200,8 @@ def foreign_dataset(path: Path, name: str) -> np.ndarray:
 @functools.cache
 def _library_versions() -> str:
     """For tracing a difference between machines. They are not part of the key."""
-    return json.dumps({name: importlib.metadata.version(name) for name in ("groupact", "av", "pillow", "torch")})
+    names = ("groupact", "av", "pillow", "torch")
+    return json.dumps({name: each.version for name in names for each in importlib.metadata.distributions(name=name)})
 
 
 def _entry_key(recipe: Recipe, source: Source) -> str:

@@ -58,7 +58,7 @@ def fit(
     keep_freed_memory()
     optimiser = _optimiser(head, settings)
     history, best = History(), copy.deepcopy(head.state_dict())
-    stepper = _Stepper(head, settings, optimiser, device, settings.batch_size)
+    stepper = Stepper(head, settings, optimiser, device, settings.batch_size)
     if saved := checkpoint and _read_checkpoint(checkpoint, device):
         head.load_state_dict(saved["head"])
         optimiser.load_state_dict(saved["optimiser"])
@@ -127,7 +127,7 @@ def _read_checkpoint(path: Path, device: torch.device) -> dict[str, Any] | None:
 
 
 @dataclass
-class _Stepper:
+class Stepper:
     head: Head
     settings: Training
     optimiser: torch.optim.Optimizer

@@ -1,12 +1,14 @@
 """Where networks run, and in which number format."""
 
 import ctypes
+import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import joblib
+import numpy as np
 import torch
 
 from data_manifests import InputError
@@ -26,12 +28,45 @@ def pick_device(name: str | None) -> torch.device:
 
 
 def pick_dtype(device: torch.device, precision: str) -> torch.dtype:
-    """bfloat16 for `fast` where the hardware multiplies it natively; float32 everywhere else."""
-    if precision == "fast" and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
-        return torch.bfloat16
+    """For `fast`, a 16-bit format where the hardware multiplies one natively; float32 everywhere else."""
+    if (
+        precision == "fast"
+        and device.type == "cuda"
+        and (generation := torch.cuda.get_device_capability(device)[0]) >= 7
+    ):
+        return torch.bfloat16 if generation >= 8 else torch.float16
     if precision == "fast" and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
     return torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def batch_size_for(device: torch.device, usual: int) -> int:
+    """`usual` suits a GPU with 16 GB free. On a CPU, more than one row only overflows the caches."""
+    if device.type != "cuda":
+        return 1 if device.type == "cpu" else usual
+    return max(1, int(usual * 2 ** min(2, math.floor(math.log2(torch.cuda.mem_get_info(device)[0] / 15e9)))))
+
+
+def stacked(rows: Sequence[Sequence[np.ndarray]], device: torch.device) -> np.ndarray:
+    """Rows of frames as one array. For CUDA it lies in pinned memory, from which the GPU fetches it by itself."""
+    shape = (len(rows), len(rows[0]), *rows[0][0].shape)
+    array = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda").numpy()
+    np.stack([frame for row in rows for frame in row], out=array.reshape(-1, *shape[2:]))
+    return array
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """On CUDA the copy has a stream of its own, so that it runs while the other lane's batch is computed."""
+    if device.type != "cuda":
+        return torch.from_numpy(array).to(device)
+    with torch.cuda.stream(torch.cuda.Stream(device)):
+        tensor = torch.from_numpy(array).to(device)  # returns when the copy is done
+    tensor.record_stream(torch.cuda.current_stream(device))
+    return tensor
 
 
 def usable_cores() -> int:
@@ -40,7 +75,7 @@ def usable_cores() -> int:
 
 
 def lane_count(device: torch.device) -> int:
-    return min(usable_cores(), MAX_CPU_LANES) if device.type == "cpu" else 1
+    return min(usable_cores(), MAX_CPU_LANES) if device.type == "cpu" else 2 if device.type == "cuda" else 1
 
 
 @contextmanager
@@ -48,11 +83,11 @@ def inference_lanes(device: torch.device) -> Iterator[ThreadPoolExecutor]:
     """Threads that each run whole batches.
 
     On a CPU, cores that take one clip each never wait for one another, or for a core that is busy decoding.
-    Splitting every operation over all cores does.
+    Splitting every operation over all cores does. On a GPU, one lane copies its batch in while the other computes.
     """
     keep_freed_memory()
     lanes, threads, tf32 = lane_count(device), torch.get_num_threads(), torch.backends.cudnn.allow_tf32
-    pool = ThreadPoolExecutor(lanes, initializer=_start_lane, initargs=(usable_cores() // lanes,))
+    pool = ThreadPoolExecutor(lanes, initializer=_start_lane, initargs=(max(1, usable_cores() // lanes),))
     torch.backends.cudnn.allow_tf32 = False  # `exact` means float32 on a GPU too
     try:
         yield pool

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,15 @@ import torch
 
 from cache.entry import EntryWriter, NotFinite
 from cache.store import Cache, DamagedEntry
-from pipeline.devices import inference_lanes, lane_count, memory_errors_explained, pick_device, usable_cores
+from pipeline.devices import (
+    batch_size_for,
+    inference_lanes,
+    lane_count,
+    memory_errors_explained,
+    pick_device,
+    stacked,
+    usable_cores,
+)
 from pipeline.extractors.base import Arrays, Batch, Compute
 from pipeline.feeding import Closed, DecodedRow, Feeder, Job, Opened
 from pipeline.outcome import Outcome
@@ -20,7 +28,9 @@ from pipeline.sampling import Rows
 from pipeline.stages import Stage
 
 log = logging.getLogger("groupact")
-MAX_DEFAULT_WORKERS = 8
+MAX_WORKERS_FOR_CPU, MAX_WORKERS_FOR_GPU = 8, 32
+WRITERS = 4  # entries that are synced at once, beside the networks
+FINISHED_EARLY = 32  # batches that may wait behind a slower one
 
 
 def run_jobs(
@@ -35,17 +45,20 @@ def run_jobs(
     device = pick_device(device_name)
     if all(stage.extractor.cpu_only for stage in stages):
         device = torch.device("cpu")
-    # Larger batches only push a CPU's activations out of its caches.
-    sizes = {stage: batch_size or (1 if device.type == "cpu" else stage.extractor.gpu_batch_size) for stage in stages}
-    workers = workers or min(usable_cores(), MAX_DEFAULT_WORKERS)
+    sizes = {stage: batch_size or batch_size_for(device, stage.extractor.gpu_batch_size) for stage in stages}
+    workers = workers or min(usable_cores(), MAX_WORKERS_FOR_CPU if device.type == "cpu" else MAX_WORKERS_FOR_GPU)
     batches_ahead = 2 * lane_count(device)
     with (
         memory_errors_explained(device),
         Feeder(jobs, workers, batches_ahead * max(sizes.values())) as feeder,  # decodes while the networks load
     ):
         computes = {stage: stage.extractor.load(device) for stage in stages}
-        with Progress(jobs, cache.root) as progress, inference_lanes(device) as lanes:
-            runner = _Runner(cache, computes, sizes, lanes, batches_ahead, workers, progress, outcome)
+        with (
+            Progress(jobs, cache.root) as progress,
+            inference_lanes(device) as lanes,
+            ThreadPoolExecutor(WRITERS) as disk,
+        ):
+            runner = _Runner(cache, device, computes, sizes, lanes, disk, batches_ahead, workers, progress, outcome)
             try:
                 runner.consume(feeder)
             finally:
@@ -75,9 +88,11 @@ _Item = tuple[DecodedRow, Arrays]  # a row's frames, and its upstream row
 @dataclass
 class _Runner:
     cache: Cache
+    device: torch.device
     computes: Mapping[Stage, Compute]
     batch_sizes: dict[Stage, int]
     lanes: Executor
+    disk: Executor
     batches_ahead: int
     workers: int
     progress: Progress
@@ -85,6 +100,7 @@ class _Runner:
     work: dict[Job, _Work] = field(default_factory=dict)
     filling: dict[tuple[Stage, tuple[int, ...]], list[_Item]] = field(default_factory=dict)  # by frame shape
     running: deque[tuple[list[_Item], Future[Arrays]]] = field(default_factory=deque)
+    committing: deque[Future[None]] = field(default_factory=deque)
 
     def consume(self, feeder: Feeder) -> None:
         for message in feeder:
@@ -95,13 +111,19 @@ class _Runner:
             elif message.job in self.work:
                 self.work[message.job].waiting[message.stage].append(message)
                 self._release(message.job, message.stage)
-            while self.running and (len(self.running) > self.batches_ahead or self.running[0][1].done()):
+            while len(pending := [future for _, future in self.running if not future.done()]) > self.batches_ahead:
+                wait(pending, return_when=FIRST_COMPLETED)
+            while self.running and (
+                len(self.running) > self.batches_ahead + FINISHED_EARLY or self.running[0][1].done()
+            ):
                 self._collect()
         while self.filling or self.running:
             if self.running:
                 self._collect()
             else:
                 self._submit(min(self.filling, key=lambda key: key[0].upstream is not None))
+        for future in self.committing:
+            future.result()
 
     def _open(self, job: Job, rows: dict[Stage, Rows], imported: dict[Stage, Arrays]) -> None:
         writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
@@ -147,7 +169,7 @@ class _Runner:
     def _compute(self, stage: Stage, items: list[_Item], frame_numbers: np.ndarray) -> Arrays:
         """In a lane. Running out of memory halves this batch, and the stage's later ones."""
         if len(items) <= self.batch_sizes[stage]:
-            frames = np.array([row.frames for row, _ in items])
+            frames = stacked([row.frames for row, _ in items], self.device)
             try:
                 return self.computes[stage](Batch(frames, frame_numbers, _joined([arrays for _, arrays in items])))
             except torch.OutOfMemoryError:
@@ -189,7 +211,9 @@ class _Runner:
         if not work.decoded:
             return
         for stage in [stage for stage, writer in work.writers.items() if writer.rows == len(work.rows[stage].times)]:
-            work.writers.pop(stage).commit()
+            self.committing.append(self.disk.submit(work.writers.pop(stage).commit))
+            while self.committing and (len(self.committing) > 2 * WRITERS or self.committing[0].done()):
+                self.committing.popleft().result()
             self.outcome.of(stage).computed += len(job.ids)
             self.outcome.of(stage).tallies += work.tallies[stage]
         if not work.writers:

@@ -1,6 +1,8 @@
 """What the `pipe` and `heads` commands share: common options, notes on standard error, and exit statuses."""
 
+import atexit
 import functools
+import gc
 import inspect
 import io
 import logging
@@ -54,6 +56,8 @@ def run_app(app: typer.Typer) -> None:
     """As a program of its own."""
     for stream in (sys.stdout, sys.stderr):  # labels and file names are in any script, whatever the locale
         cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(100_000)  # importing torch makes a million objects, and none of them is garbage
+    atexit.register(gc.freeze)
     run_until_stopped(app)
 
 

@@ -47,12 +47,14 @@ class Extractor(Options):
     kind: ClassVar[str]
     version: ClassVar[int] = 1  # raise it whenever the same settings would give other numbers
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
-    gpu_batch_size: ClassVar[int] = 16
+    gpu_batch_size: ClassVar[int] = 16  # with 16 GB free
     weights_option: ClassVar[str] = "weights"  # the one that may name a local file
     cheaper: ClassVar[str] = "fewer rows"  # options to suggest when a job will take hours
     bulky: ClassVar[bool] = False  # state every job's size, not only a large one's
 
-    precision: Literal["fast", "exact"] = option("fast", "fast uses bfloat16 where the hardware gains; exact, float32.")
+    precision: Literal["fast", "exact"] = option(
+        "fast", "fast uses 16-bit floats where the hardware gains; exact, float32."
+    )
 
     @classmethod
     def configure(cls, values: Mapping[str, Any], preset: str | None = None) -> Self:

@@ -96,7 +96,7 @@ class Flow(FrameExtractor):
     def _load_network(self, device: "torch.device") -> Estimate:
         import torch
 
-        from pipeline.devices import pick_dtype
+        from pipeline.devices import pick_dtype, to_device
         from pipeline.networks import checkpoints, flownet2, layers
 
         network: torch.nn.Module
@@ -109,7 +109,7 @@ class Flow(FrameExtractor):
 
             network = Raft(checkpoints.Checkpoint.read(self.weight_files()[0], self.model), self.model == "raft-small")
         network.to(device, pick_dtype(device, self.precision))
-        return lambda pairs: layers.flow_at_any_size(network, torch.from_numpy(pairs).to(device)).cpu().numpy()
+        return lambda pairs: layers.flow_at_any_size(network, to_device(pairs, device)).cpu().numpy()
 
 
 def dis_flow(pairs: np.ndarray) -> np.ndarray:

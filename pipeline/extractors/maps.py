@@ -9,7 +9,7 @@ import numpy as np
 from data_manifests import InputError
 from data_manifests.options import option
 from pipeline.extractors.actors import INCEPTION
-from pipeline.extractors.base import Arrays, Batch, Compute, half
+from pipeline.extractors.base import Arrays, Batch, Compute
 from pipeline.extractors.frames import PAPER_FRAMES, FrameExtractor
 from pipeline.extractors.i3d import I3D
 from pipeline.sampling import FramePasses, Frames, Sampling
@@ -94,8 +94,8 @@ class Maps(FrameExtractor):
 
         def compute(batch: Batch) -> Arrays:
             maps = network(batch.frames)
-            maps = maps.mean((2, 3), keepdim=True, dtype=torch.float32) if self.pooled else maps.float()
-            return {"maps": half(maps.cpu().numpy())}
+            maps = maps.mean((2, 3), keepdim=True, dtype=torch.float32) if self.pooled else maps
+            return {"maps": maps.to(torch.float16, memory_format=torch.contiguous_format).cpu().numpy()}
 
         return compute
 

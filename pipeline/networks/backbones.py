@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from data_manifests import InputError
-from pipeline.networks.layers import Conv, MaxPool, fold_norms
+from pipeline.devices import autocast
+from pipeline.networks.layers import fold_norms
+from pipeline.networks.resnets import fuse_resnets
 from pipeline.video.base import Size
 
 FOLDABLE_FAMILIES = ("resnet", "inception_v3")  # in which only a batch norm reads its convolution's output
@@ -45,12 +47,12 @@ class ImageBackbone:
         network = (nn.Sequential(*stages[: last + 1]) if stages else self.whole(last)).eval().requires_grad_(False)
         if any(timm.models.is_model_in_modules(self.name, [family]) for family in FOLDABLE_FAMILIES):
             fold_norms(network, torch.zeros(1, 3, 96, 96))
-            _fuse_relus(stages[: last + 1])
+            fuse_resnets(network)
             return network.to(device, dtype)
         network.to(device)
 
         def run(frames: Tensor) -> Tensor:
-            with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            with autocast(device, dtype):
                 return network(frames)
 
         return run
@@ -68,19 +70,6 @@ class ImageBackbone:
             if name in self._network.return_layers:
                 stages.append([])
         return [nn.Sequential(*modules) for modules in stages[:-1]]
-
-
-def _fuse_relus(stages: list[nn.Module]) -> None:
-    """In a plain ResNet whose norms are folded, let each convolution apply the ReLU that follows it."""
-    stem, first = stages[:2] if len(stages) > 1 else (stages[0], None)
-    if [type(each) for each in stem.children()] == [Conv, nn.Identity, nn.ReLU]:
-        stem.get_submodule("0").activation = "relu"  # type: ignore[assignment]
-        stem.set_submodule("2", nn.Identity())
-        if first and type(first.get_submodule("0")) is nn.MaxPool2d:
-            first.set_submodule("0", MaxPool((3, 3), (2, 2), padding=1))
-    for block in (module for stage in stages for module in stage.modules()):
-        if type(block) is timm.models.resnet.BasicBlock and type(block.conv1) is Conv and type(block.act1) is nn.ReLU:
-            block.conv1.activation, block.act1 = "relu", nn.Identity()
 
 
 class _OneOutput(nn.Module):

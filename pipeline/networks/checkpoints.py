@@ -1,5 +1,6 @@
 """Reading weight files as data."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ class Checkpoint:
             if path.suffix == ".safetensors":
                 saved = safetensors.torch.load_file(path)
             else:
-                saved = torch.load(path, map_location="cpu", weights_only=True)
+                saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
             named = saved.get("state_dict", saved).items()
             tensors = {name.removeprefix("module."): value for name, value in named if torch.is_tensor(value)}
         except Exception as error:  # unpickling a foreign file can raise nearly anything

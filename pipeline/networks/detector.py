@@ -1,5 +1,6 @@
 """People, as found by any object detector in transformers."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import torch
 import transformers
 
 from data_manifests import InputError
-from pipeline.networks.layers import Conv, Linear, Normalise, fold_norms
+from pipeline.networks.layers import Conv, Linear, Normalise, fold_norms, is_plain
+from pipeline.networks.resnets import fuse_resnets
 
 PERSON_NAMES = {"person", "people", "human", "pedestrian", "player"}
+READS_EVERY_CELL = re.compile(r"\bencoder\b|encoder_attn\.[kv]_proj")
 
 
 class PersonDetector:
@@ -62,13 +65,16 @@ class PersonDetector:
 
 
 def _speed_up(model: torch.nn.Module, dtype: torch.dtype) -> None:
-    """Run the convolutions and the encoder's linear layers, which are most of the work, in `dtype`.
+    """Run the convolutions and the linear layers over all cells, which are most of the work, in `dtype`.
 
     The rest stays in float32. With all of DETR in bfloat16, small boxes overlap their exact places by only 0.92.
     """
     fold_norms(model, torch.zeros(1, 3, 256, 256))
+    fuse_resnets(model)
     for name, module in list(model.named_modules()):
-        if type(module) is torch.nn.Linear and "encoder" in name.split("."):
+        if type(module) is torch.nn.Conv2d and is_plain(module):
+            model.set_submodule(name, module := Conv(module.weight, module.bias, module.stride, module.padding))  # type: ignore[arg-type]
+        if type(module) is torch.nn.Linear and READS_EVERY_CELL.search(name):
             model.set_submodule(name, module := Linear(module.weight, module.bias))
         if isinstance(module, Conv | Linear):
             module.to(dtype)

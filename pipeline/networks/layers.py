@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pipeline.devices import to_device
+
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LEAKY_SLOPE = 0.1
 ATTENTION_CHUNK_SCORES = 500_000  # attention scores that fit a core's L2 cache
@@ -36,30 +38,48 @@ class Conv(nn.Module):
         super().__init__()
         axes = weight.dim() - 2
         self.layout = torch.channels_last_3d if axes == 3 else torch.channels_last
-        self.register_buffer("weight", weight.detach())
-        self.register_buffer("bias", None if bias is None else bias.detach())
         self.stride = [stride] * axes if isinstance(stride, int) else list(stride)
         self.padding = [size // 2 for size in weight.shape[2:]] if padding is None else list(padding)
+        self._folded: tuple[int, int, int] | None = None  # the kernel's width, stride and padding along a row
+        if weight.shape[1] == 3 and weight.shape[-1] == 7:
+            self._folded, self.stride[-1], self.padding[-1] = (7, self.stride[-1], self.padding[-1]), 1, 0
+            weight = F.pad(weight.movedim(1, -1).flatten(-2), (0, 1)).movedim(-1, 1)[..., None]
+        self.register_buffer("weight", weight.detach())
+        self.register_buffer("bias", None if bias is None else bias.detach())
         self.activation = activation
         self._prepared: Tensor | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:
+        """`added` joins the result before the activation."""
         x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
+        x = _fold_rows(x, *self._folded) if self._folded else x
         if _has_onednn(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
             if self._prepared is None:
                 weight = self.weight.contiguous(memory_format=self.layout)
                 self._prepared = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
             slope = [LEAKY_SLOPE] if self.activation == "leaky_relu" else []
-            return torch.ops.mkldnn._convolution_pointwise(
-                x, self._prepared, self.bias, *geometry, self.activation, slope, ""
-            )
+            common, activation = (self._prepared, self.bias, *geometry), (self.activation, slope, "")
+            if added is None:
+                return torch.ops.mkldnn._convolution_pointwise(x, *common, *activation)
+            added = added.to(x.dtype).contiguous(memory_format=self.layout)
+            return torch.ops.mkldnn._convolution_pointwise.binary(x, added, *common, "add", None, *activation)
         if self._prepared is None:
             self._prepared = self.weight.contiguous(memory_format=self.layout)
         x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self.bias, self.stride, self.padding)
+        x = x if added is None else x.add_(added)
         if self.activation == "leaky_relu":
             return F.leaky_relu_(x, LEAKY_SLOPE)
         return x.relu_() if self.activation == "relu" else x
+
+
+def _fold_rows(x: Tensor, taps: int, stride: int, padding: int) -> Tensor:
+    """The pixels under a row of the kernel become one pixel's channels, and one more makes their number even.
+
+    Three channels alone leave most of each vector instruction idle.
+    """
+    rows = F.pad(x.movedim(1, -1).flatten(-2), (3 * padding, 3 * padding + 1))
+    return rows.unfold(-1, 3 * taps + 1, 3 * stride).contiguous().movedim(-1, 1)
 
 
 class Linear(nn.Module):
@@ -152,16 +172,20 @@ def fold_norms(network: nn.Module, example: Tensor) -> None:
 
     names = {module: name for name, module in network.named_modules()}
     for conv, norm in pairs.items():
-        plain = conv.groups == 1 and conv.dilation == (1, 1) and conv.padding_mode == "zeros"
-        if not plain or isinstance(conv.padding, str):
+        if not is_plain(conv):
             continue
         scale, shift, mean, variance = (
             getattr(norm, name) for name in ("weight", "bias", "running_mean", "running_var")
         )
         mean = mean if conv.bias is None else mean - conv.bias
         weight, bias = fold_norm(conv.weight, scale, shift, mean, variance, getattr(norm, "eps", 1e-5))
-        network.set_submodule(names[conv], Conv(weight, bias, conv.stride, conv.padding))
+        network.set_submodule(names[conv], Conv(weight, bias, conv.stride, conv.padding))  # type: ignore[arg-type]
         network.set_submodule(names[norm], getattr(norm, "act", nn.Identity()))  # timm's norms carry the activation
+
+
+def is_plain(conv: nn.Conv2d) -> bool:
+    """Whether `Conv` can stand in for it."""
+    return (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros") and not isinstance(conv.padding, str)
 
 
 def _is_batch_norm(module: nn.Module) -> bool:
@@ -204,7 +228,7 @@ class Normalise(nn.Module):
         self.dtype = dtype
 
     def forward(self, frames: np.ndarray) -> Tensor:
-        pixels = torch.from_numpy(frames).to(self.scale.device)
+        pixels = to_device(frames, self.scale.device)
         width = pixels.shape[-2]  # whole image rows vectorise; triples do not
         rows = pixels.flatten(-2).float().mul_(self.scale.repeat(width)).add_(self.shift.repeat(width))
         return rows.to(self.dtype).view(pixels.shape)

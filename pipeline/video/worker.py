@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from pipeline.video.base import Decoder, VideoError, View
-from pipeline.video.file import VideoFile
 from pipeline.video.folder import FrameFolder
 
 ALIVE_EVERY_SECONDS, CLOSE_AFTER_SECONDS = 0.5, 2.0
@@ -29,9 +28,7 @@ class _Server:
     def __init__(self) -> None:
         self.decoder: Decoder | None = None
         self._sent_at = time.monotonic()
-        self._file = functools.lru_cache(maxsize=8)(
-            lambda path, signature, threads: VideoFile(path, threads, self._alive)
-        )
+        self._file = functools.lru_cache(maxsize=8)(self._open_file)
 
     def open(self, path: Path, signature: str, names: list[str] | None, fps: float, threads: int) -> Any:
         if self.decoder:
@@ -50,6 +47,11 @@ class _Server:
         pickle.dump((kind, value), sys.stdout.buffer, protocol=5)
         sys.stdout.buffer.flush()
         self._sent_at = time.monotonic()
+
+    def _open_file(self, path: Path, signature: str, threads: int) -> Decoder:
+        from pipeline.video.file import VideoFile  # folders of frames need no FFmpeg
+
+        return VideoFile(path, threads, self._alive)
 
     def _alive(self) -> None:
         if time.monotonic() - self._sent_at > ALIVE_EVERY_SECONDS:

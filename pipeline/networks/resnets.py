@@ -1,0 +1,41 @@
+"""timm's ResNets with each ReLU and each sum done by the convolution before it. Their norms must be folded first."""
+
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import Tensor, nn
+
+from pipeline.networks.layers import Conv, MaxPool
+
+
+class _Block(nn.Module):
+    def __init__(self, convs: list[Conv], shortcut: nn.Module | None) -> None:
+        super().__init__()
+        for conv in convs:
+            conv.activation = "relu"
+        self.first, self.last, self.shortcut = nn.Sequential(*convs[:-1]), convs[-1], shortcut or nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last(self.first(x), added=self.shortcut(x))
+
+
+def fuse_resnets(network: nn.Module) -> None:
+    """Anything that is not of the plain kind is left as it is."""
+    for name, block in list(network.named_modules()):
+        if type(block) in (BasicBlock, Bottleneck):
+            parts = [each for own, each in block.named_children() if own != "downsample"]
+            convs = [each for each in parts if isinstance(each, Conv)]
+            if all(type(each) in (Conv, nn.Identity, nn.ReLU) for each in parts):
+                network.set_submodule(name, _Block(convs, getattr(block, "downsample", None)))
+    names, leaves = zip(
+        *((name, each) for name, each in network.named_modules() if not list(each.children())), strict=True
+    )
+    for place, stem in enumerate(leaves):
+        if isinstance(stem, Conv) and list(map(type, leaves[place + 1 : place + 4])) == [
+            nn.Identity,
+            nn.ReLU,
+            nn.MaxPool2d,
+        ]:
+            pool = leaves[place + 3]
+            if (pool.kernel_size, pool.stride, pool.padding, pool.ceil_mode) == (3, 2, 1, False):
+                stem.activation = "relu"
+                network.set_submodule(names[place + 2], nn.Identity())
+                network.set_submodule(names[place + 3], MaxPool((3, 3), (2, 2), padding=1))
