@@ -6,9 +6,10 @@ INSTALLED := .venv/.installed
 
 install: $(INSTALLED)
 
+# In compat mode the packages are found even from a folder that has a `cache` directory of its own.
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]" --config-settings editable_mode=compat
 	touch $@
 
 demo: $(INSTALLED)

@@ -21,6 +21,7 @@ BENCHMARKS = SPEED | {
     "epoch": "labels:epoch",
     "training-memory": "labels:training_memory",
     "labels": "labels:accuracy",
+    "backbones": "backbones:backbones",
     "steps": "steps:steps",
     "growth": "steps:growth",
     "coverage": "coverage:coverage",

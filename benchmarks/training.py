@@ -16,7 +16,7 @@ from cache.recipe import Recipe
 from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests.table import write_table
-from heads import trainer
+from heads import stepping
 from heads.experiment import train
 from heads.prediction import predict
 from pipeline.devices import pick_device, pick_dtype
@@ -56,20 +56,20 @@ def heads(shared: Path, folder: Path) -> Iterator[Row]:
 
 def _epoch(view: CacheView, head: str, options: dict, folder: Path) -> tuple[float, float, str]:
     """The last epoch's seconds, the first's FLOP, and the precision. The trainer's own epoch is timed from outside."""
-    epoch, times, counter = trainer.Stepper.epoch, [], FlopCounterMode(display=False)
+    epoch, times, counter = stepping.Stepper.epoch, [], FlopCounterMode(display=False)
 
-    def timed(stepper: trainer.Stepper, *arguments: object) -> float:
+    def timed(stepper: stepping.Stepper, *arguments: object) -> float:
         started = time.perf_counter()
         with torch.enable_grad() if times or options else counter:
             loss = epoch(stepper, *arguments)
         times.append(time.perf_counter() - started)
         return loss
 
-    trainer.Stepper.epoch = timed
+    stepping.Stepper.epoch = timed
     try:
         run = train(view, head, BACKBONES[head], runs_folder=folder, options=options | {"epochs": 2}, report=False)
     finally:
-        trainer.Stepper.epoch = epoch
+        stepping.Stepper.epoch = epoch
     return times[-1], counter.get_total_flops(), run.settings["options"]["precision"]
 
 

@@ -27,6 +27,7 @@ class Stamp:
     """What the file system says of a file, or of every frame in a folder."""
 
     signature: str
+    inodes: str  # apart, because hosts that share a disk may number them differently
     changed: float  # seconds since the epoch
     frames: list[str] | None  # None for a file
 
@@ -37,9 +38,13 @@ class Stamp:
         if frames is None and not stat.S_ISREG(status.st_mode):
             raise OSError("it is neither a file nor a folder")
         statuses = [status] if frames is None else [(path / name).stat() for name in frames]
-        facts = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino) for each in statuses]
+        facts = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
         changed = max((each.st_ctime for each in statuses), default=0.0)
-        return cls(xxhash.xxh3_128_hexdigest(repr((frames, facts)).encode()), changed, frames)
+        signature, inodes = (
+            xxhash.xxh3_128_hexdigest(repr(each).encode())
+            for each in ((frames, facts), [each.st_ino for each in statuses])
+        )
+        return cls(signature, inodes, changed, frames)
 
     def still_fits(self, path: Path, frames_read: Collection[int]) -> bool:
         """Of a long folder that many rows may cut, only the frames that were read are looked at again."""
@@ -89,12 +94,12 @@ class Digests:
             with suppress(OSError, ValueError):
                 self._memos[memo_key] = read_json(self._memo_path(memo_key))
         memo = self._memos[memo_key]
-        if name in memo and memo[name][0] == stamp.signature:
+        if name in memo and memo[name][0] == stamp.signature + stamp.inodes:
             return memo[name][1]
         settled = time.time() - stamp.changed > SETTLE_SECONDS
         digest = compute()
         if settled:
-            memo[name] = [stamp.signature, digest]
+            memo[name] = [stamp.signature + stamp.inodes, digest]
             self._unsaved.add(memo_key)
         if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             self.save()

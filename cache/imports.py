@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from cache.files import read_json, write_json
 from cache.recipe import IMPORT, Recipe, Source, key_of
+from cache.records import located, now
 from cache.sources import Sources
 from cache.store import FeatureSet
 from data_manifests import InputError, Row
@@ -36,9 +36,7 @@ class ImportRecords:
         for row in self.sources.manifest.rows:
             if row.id in imported:
                 rows[row.id] = {"source": asdict(imported[row.id]), **self._facts(row)}
-        made = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        record = {"manifest": str(self._manifest), "made": made, "features": features.to_json(), "rows": rows}
-        write_json(path, record, indent=None)
+        _write(path, str(self._manifest), features, rows)
 
     def load(self, features: FeatureSet) -> tuple[FeatureSet, dict[str, Source]]:
         """By this manifest's own record, or else by those of others that fit its rows and agree.
@@ -46,10 +44,7 @@ class ImportRecords:
         Data sets may import under one name with different options, so the record also says how it was done.
         """
         recipe = features.recipe
-        paths, own = sorted((self.folder / recipe.key).glob("*.json")), self._own_path(recipe)
-        paths = [path for path in paths if path.stem == self.chosen] or ([own] if own in paths else paths)
-        records = {path.stem: _read(path) for path in paths}
-        fitting = {key: found for key, record in records.items() if (found := self._matching(record["rows"]))}
+        records, fitting = self._fitting(recipe)
         merged = {id: source for found in fitting.values() for id, source in found.items()}
         name = recipe.settings["name"]
         if any(merged[id] != source for found in fitting.values() for id, source in found.items()):
@@ -65,6 +60,27 @@ class ImportRecords:
                 "run `pipe import` for this manifest."
             )
         return next((records[key]["features"] for key in fitting), features), merged
+
+    def fingerprint(self, features: FeatureSet) -> str:
+        """Of all that was imported for this manifest. It is the same for a shard, or any other subset of its rows."""
+        records, fitting = self._fitting(features.recipe)
+        return key_of({id: row["source"] for key in fitting for id, row in records[key]["rows"].items()}, 12)
+
+    def copy(self, features: FeatureSet, imported: Mapping[str, Source], folder: Path, manifest: str) -> None:
+        """Into another cache's folder of imports, for a manifest at this path from that cache."""
+        rows = {
+            row.id: {"source": asdict(imported[row.id]), **self._facts(row)}
+            for row in self.sources.manifest.rows
+            if row.id in imported
+        }
+        _write(folder / features.recipe.key / f"{key_of(rows, length=12)}.json", manifest, features, rows)
+
+    def _fitting(self, recipe: Recipe) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Source]]]:
+        """By key, the records that are looked at, and the sources of those that fit some rows."""
+        paths, own = sorted((self.folder / recipe.key).glob("*.json")), self._own_path(recipe)
+        paths = [path for path in paths if path.stem == self.chosen] or ([own] if own in paths else paths)
+        records = {path.stem: _read(path) for path in paths}
+        return records, {key: found for key, record in records.items() if (found := self._matching(record["rows"]))}
 
     def users(self, recipe: Recipe) -> list[tuple[str, set[str]]]:
         """Each record's manifest, with the keys of its sources."""
@@ -85,9 +101,9 @@ class ImportRecords:
     def _matching(self, recorded: Mapping[str, dict[str, Any]]) -> dict[str, Source]:
         """The rows that still stand for the same footage, as far as can be told."""
 
-        def same(now: dict[str, Any], then: dict[str, Any]) -> bool:
-            known = next((name for name in ("content", "video") if now[name] and then[name]), "part")
-            return now[known] == then[known] and now["part"] == then["part"]
+        def same(today: dict[str, Any], then: dict[str, Any]) -> bool:
+            known = next((name for name in ("content", "video") if today[name] and then[name]), "part")
+            return today[known] == then[known] and today["part"] == then["part"]
 
         rows = [row for row in self.sources.manifest.rows if row.id in recorded]
         return {
@@ -95,10 +111,15 @@ class ImportRecords:
         }
 
 
+def _write(path: Path, manifest: str, features: FeatureSet, rows: Mapping[str, Any]) -> None:
+    write_json(path, {"manifest": manifest, "made": now(), "features": features.to_json(), "rows": rows}, indent=None)
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         record = read_json(path)
         features = FeatureSet.from_json(record["features"])
-        return {"features": features, **{name: record[name] for name in ("manifest", "made", "rows")}}
+        manifest = located(record["manifest"], path.parents[2])
+        return {"features": features, "manifest": manifest, "made": record["made"], "rows": record["rows"]}
     except (ValueError, KeyError, TypeError):
         raise InputError(f"The record {path} is damaged. Delete it, and run `pipe import` again.") from None

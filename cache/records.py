@@ -41,15 +41,22 @@ class Record:
         return Content(then.digest, then.is_folder) if then and row.video in (None, then.video) else None
 
 
-def save_record(folder: Path, manifest_path: Path, rows: list[Row], sources: Mapping[str, Source]) -> None:
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def located(manifest: str, cache: Path) -> str:
+    """A pack's records give their manifest's path from the cache."""
+    return str((cache / manifest).resolve()) if manifest.startswith("..") else manifest
+
+
+def save_record(folder: Path, manifest: str, rows: list[Row], sources: Mapping[str, Source]) -> None:
     listed = {
         row.id: [row.video, *Content.of(sources[row.id]), sources[row.id].key] for row in rows if row.id in sources
     }
-    manifest = str(manifest_path.resolve())
     path = folder / f"{key_of([manifest, listed], length=12)}.json"
     if listed and not path.exists():
-        made = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-        write_json(path, {"manifest": manifest, "made": made, "rows": listed}, indent=None)
+        write_json(path, {"manifest": manifest, "made": now(), "rows": listed}, indent=None)
 
 
 def load_records(folder: Path) -> list[Record]:
@@ -59,7 +66,7 @@ def load_records(folder: Path) -> list[Record]:
         try:
             saved = read_json(path)
             rows = {id: Recorded(*each) for id, each in saved["rows"].items()}
-            records.append(Record(path.stem, saved["manifest"], saved["made"], rows))
+            records.append(Record(path.stem, located(saved["manifest"], folder.parent), saved["made"], rows))
             intact = key_of([saved["manifest"], rows], length=12) == path.stem
         except (ValueError, TypeError, KeyError, AttributeError):
             intact = False

@@ -33,7 +33,7 @@ class Sources:
     def leave_record(self, cache: Cache) -> None:
         if self.manifest.is_file:
             seen = {id: self.known[id] for id in self.stamps}
-            save_record(cache.records_folder, self.manifest.path, self.manifest.rows, seen)
+            save_record(cache.records_folder, str(self.manifest.path.resolve()), self.manifest.rows, seen)
 
 
 def find_sources(manifest: Manifest, cache: Cache, record: str | None = None) -> Sources:

@@ -12,8 +12,8 @@ from typing import Any
 
 from data_manifests.errors import InputError, refuse_problems
 from data_manifests.media import VIDEO_SUFFIXES
-from data_manifests.numbers import decimal_mark, parse_number
-from data_manifests.table import Table, plain_spelling, read_table
+from data_manifests.numbers import decimal_mark, parse_number, with_point
+from data_manifests.table import Table, as_csv, plain_spelling, read_table
 
 COLUMNS = (
     "video",
@@ -79,6 +79,20 @@ class Manifest:
             spellings = [path / unicodedata.normalize(form, part) for form in ("NFC", "NFD")]
             path = next(filter(os.path.exists, spellings), path / part)
         return path
+
+    def as_csv(self) -> str:
+        """Text that reads back as these rows."""
+        blank, others = Row(0, ""), list(dict.fromkeys(name for row in self.rows for name in row.other))
+        own = [name for name in COLUMNS if any(getattr(row, name) != getattr(blank, name) for row in self.rows)]
+        marks = {name: decimal_mark((row.other.get(name, "") for row in self.rows), self.separator) for name in others}
+        lines = [
+            [
+                *(getattr(row, name) for name in own),
+                *(with_point(row.other.get(name, ""), marks[name]) for name in others),
+            ]
+            for row in self.rows
+        ]
+        return as_csv([own + others, *lines])
 
     def name_of(self, row: Row) -> str:
         return f"row {row.number} ({row.id})" if self.is_file else row.id

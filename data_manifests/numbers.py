@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<mark>[,.'\u2019 \u00a0\u202f])\d{3}((?P=mark)\d{3})*(?P<rest>(?!(?P=mark))[.,]\d+)?"
@@ -40,6 +41,14 @@ def parse_number(text: str, mark: str | None = None) -> float:
     if not PLAIN.fullmatch(spelled) or math.isinf(float(spelled)):
         raise ValueError("is not a number; write one such as 87.5, or leave the cell empty")
     return float(spelled)
+
+
+def with_point(text: str, mark: str | None) -> str:
+    """A decimal comma becomes a point, since 1,234 would be in doubt in a file with commas between its cells."""
+    with suppress(ValueError):
+        if mark == "," and "," in text:
+            return str(parse_number(text, mark))
+    return text
 
 
 def parse_seconds(text: str, mark: str | None = None) -> float:

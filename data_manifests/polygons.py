@@ -16,11 +16,15 @@ class Formation:
 
 
 def read_formations(path: Path) -> list[Formation]:
-    """From one file, or from all in a folder."""
+    return list(map(_read, labelme_files(path)))
+
+
+def labelme_files(path: Path) -> list[Path]:
+    """One file, or all in a folder."""
     files = sorted(each for each in path.iterdir() if _is_labelme(each)) if path.is_dir() else [path]
     if not files or not files[0].is_file():
         raise InputError(f"There is no Labelme JSON file at {path} (paths are relative to the manifest's folder).")
-    return list(map(_read, files))
+    return files
 
 
 def _is_labelme(file: Path) -> bool:

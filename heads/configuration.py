@@ -7,7 +7,7 @@ from typing import Any
 from cache.store import FeatureSet
 from data_manifests import InputError
 from heads.models import GOAT_REGRESSORS, HEADS
-from heads.models.base import Head, Preset, Training
+from heads.models.base import Head, Preset, Training, Undoable
 
 Features = Mapping[str, FeatureSet]
 
@@ -55,14 +55,12 @@ class Choices:
         if not self.preset:
             return []
         paper = asdict(self.head_type.settings_type(**self._unchanged(features)))
-        changed = {name: value for name, value in asdict(self.settings(features)).items() if value != paper[name]}
-        changed.pop("guide", None)  # it picks a row of the paper's tables
-        # A departure may name the setting that undoes it. Once that is set, neither is one.
-        undoing = {name: f"--{name})" if value is True else f"{name}={value})" for name, value in changed.items()}
-        lines = self._fitted(features).departures
-        undone = {name: line for name, hint in undoing.items() for line in lines if hint in line}
-        return [line for line in lines if line not in undone.values()] + [
-            f"{name} is {value}; the preset has {paper[name]}" for name, value in changed.items() if name not in undone
+        own, lines = asdict(self.settings(features)), self._fitted(features).departures
+        undone = [each for each in lines if isinstance(each, Undoable) and own[each.option] == each.value]
+        expected = {"guide", *(each.option for each in undone)}  # the guide picks a row of the paper's tables
+        changed = [name for name in own if own[name] != paper[name] and name not in expected]
+        return [str(each) for each in lines if each not in undone] + [
+            f"{name} is {own[name]}; the preset has {paper[name]}" for name in changed
         ]
 
     def _unchanged(self, features: Features | None) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """Training and evaluation from Python: from a manifest's view of the cache to a run folder and its metrics."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cache.view import CacheView
 from data_manifests import InputError
+from heads import distributed
 from heads.data import partition
 from heads.data.inputs import Consent, identities
+from heads.data.roles import joined_names
 from heads.plan import Plan, metrics_of
 from heads.results.intervals import Metrics
 from heads.runs import Run, RunFolder
@@ -41,7 +44,7 @@ def train(
     """`heads train`. With several `seeds` or with `folds`, the run holds one member for each."""
     if seeds < 1 or (folds is not None and folds < 2):
         raise InputError("--seeds must be at least 1, and --folds at least 2.")
-    names, folder = {"backbone": backbone, "actors": actors, "flow": flow, "maps": maps}, Path(out) if out else None
+    names, folder = {**joined_names(backbone), "actors": actors, "flow": flow, "maps": maps}, Path(out) if out else None
     plan = Plan(
         view=view,
         head=head,
@@ -53,7 +56,7 @@ def train(
         seed=seed,
         seeds=seeds,
         folds=folds,
-        device=device,
+        device=distributed.join(device),
         consent=_consent(extract),
         with_report=report,
     )
@@ -62,12 +65,12 @@ def train(
         raise RunFolder(folder).taken()
     column, keeps_val = head_type.task_type.column, asked.train_on == "train"
     rows = partition.usable_rows(view.manifest.with_target(column, target or column), column)
-    sources = identities(view, rows, backbone)
+    sources = identities(view, rows, names["backbone"])
     parts = partition.folds_of(rows, sources, column, folds, keeps_val and head_type.has_loss()) if folds else [rows]
     parts = [partition.with_splits(part, sources, column, not keeps_val) for part in parts]
 
     def claim(settings: Mapping[str, Any]) -> RunFolder:
-        return RunFolder.claim(folder, runs_folder / f"{head}-{backbone.partition('@')[0]}", settings)
+        return RunFolder.claim(folder, runs_folder / f"{head}-{re.sub(r'@[^+]*', '', backbone)}", settings)
 
     if folds or seeds > 1:
         return train_series(plan, parts, sources, claim)

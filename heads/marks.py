@@ -9,7 +9,8 @@ import torch
 
 from cache.view import CacheView
 from data_manifests import Row
-from heads.data.examples import Example, averaged_down, batches
+from heads.data.examples import Example, averaged_down, batches, side_by_side
+from heads.data.roles import backbone_roles
 from heads.models.goat import CLIPS
 from heads.models.score.ridge import Ridge
 from heads.trained import Trained
@@ -50,7 +51,8 @@ def marks_of(trained: Trained, view: CacheView, row: Row, video: Sequence[Exampl
         rows, firsts = np.unique(draw.pick(len(times), None), return_index=True)
         marks = replace(marks, attention=Timed(times[rows].mean(axis=1), seen["attention"][firsts]))
     if isinstance(ridge := trained.model.baseline, Ridge):
-        clips = averaged_down(view.read(trained.features["backbone"], row.id, ["features"])["features"], CLIPS)
+        backbones = [view.read(trained.features[role], row.id) for role in backbone_roles(trained.features)]
+        clips = averaged_down(side_by_side(backbones)["features"], CLIPS)
         scores = ridge.predict({"mean": torch.from_numpy(clips).float().to(trained.device)}).cpu().numpy()
         marks = replace(marks, moment_scores=Timed(averaged_down(times, CLIPS).mean(axis=1), scores))
     if (guide := trained.guide) and guide.model.task.column == "polygons":

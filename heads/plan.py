@@ -17,19 +17,22 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 from data_manifests.options import flag
+from heads import distributed
 from heads.configuration import Choices
 from heads.data import partition
 from heads.data.examples import Example
 from heads.data.inputs import Consent, Inputs
 from heads.data.loading import Loader, widths_of
+from heads.data.roles import backbone_roles
 from heads.guides import Guide
 from heads.model import Model
 from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
-from heads.runs import Run, RunFolder
+from heads.runs import History, Run, RunFolder
+from heads.stepping import Diverged
 from heads.tasks.table import TASKS
 from heads.trained import Trained
-from heads.trainer import Diverged, fit
+from heads.trainer import fit
 from pipeline.devices import memory_errors_explained, pick_device
 from pipeline.plugins import source_file
 from pipeline.stages import restore_stage
@@ -73,9 +76,9 @@ class Plan:
     def run(self, rows: list[Row], sources: Mapping[str, Source], seed: int, fold: int | None, claim: Claim) -> Run:
         """Train the head and the linear baseline on `train`, choose the epoch on `val`, then score `test` once."""
         trained, examples = self._prepared(rows, sources, seed, fold)
-        model, folder = trained.model, claim(trained.saved)
-        if folder.finished:
-            return Run.load(folder.path)
+        model, folder = trained.model, distributed.on_first(lambda: claim(trained.saved))
+        if finished := distributed.on_first(lambda: Run.load(folder.path) if folder.finished else None):
+            return finished
         handles = " and ".join(each.handle for each in model.features.values())
         log.info(f"Training {self.head} on {handles}: {partition.describe_splits(rows)}")
         if departures := trained.saved["departures"]:
@@ -84,13 +87,15 @@ class Plan:
         try:
             with memory_errors_explained(trained.device):
                 history = fit(model.head, model.task, *sets, model.settings, seed, trained.device, folder.checkpoint)
-                model.to(trained.device)
-                outputs = trained.outputs(examples)
+                return distributed.on_first(lambda: self._finish(trained, examples, history, folder))
         except InputError as error:
-            if isinstance(error, Diverged) or not folder.checkpoint.exists():
+            if not distributed.rank() and (isinstance(error, Diverged) or not folder.checkpoint.exists()):
                 folder.abandon()
             raise
 
+    def _finish(self, trained: Trained, examples: list[Example], history: History, folder: RunFolder) -> Run:
+        model = trained.model.to(trained.device)
+        outputs = trained.outputs(examples)
         table = [["id", "split", *model.task.prediction_columns]]
         for example, output in zip(examples, outputs, strict=True):
             table += [[example.id, example.split, *cells] for cells in model.task.prediction_rows(example, output)]
@@ -118,11 +123,11 @@ class Plan:
         if guide:
             guide.refuse_if_seen(view, rows, sources)
 
-        inputs = Inputs(view, rows, head_type.needs(asked), self.consent, self.device, self.preset)
+        inputs = Inputs(view, rows, head_type.needs(asked).joining(self.names), self.consent, self.device, self.preset)
         features = inputs.gather({**self.names, "guide": guide.features} if guide else self.names)
         settings = choices.settings(features)
         partition.check_origins(features.values(), rows, sources)
-        inputs = replace(inputs, needs=head_type.needs(settings))
+        inputs = replace(inputs, needs=head_type.needs(settings).joining(self.names))
         examples = Loader(inputs, features, task, truths, guide.embed if guide else None).load()
         partition.refuse_twins(examples)
         task.warn(examples)
@@ -152,7 +157,7 @@ class Plan:
 
     def _command(self, features: Mapping[str, FeatureSet]) -> str:
         flags: dict[str, object] = {role: each.handle for role, each in features.items() if role in self.names}
-        flags = flags or {"backbone": self.names["backbone"]}
+        flags["backbone"] = "+".join(str(flags.pop(role, self.names[role])) for role in backbone_roles(self.names))
         flags |= {"guide_run": self.guide_run, "target": self.target, "preset": self.preset, "seed": self.seed}
         flags |= {"seeds": self.seeds > 1 and self.seeds, "folds": self.folds}
         words = [word for name, value in flags.items() if value for word in (flag(name), str(value))]

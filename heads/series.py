@@ -11,6 +11,7 @@ from typing import Any
 from cache.recipe import Source, key_of
 from data_manifests import InputError, Row
 from data_manifests.table import unescaped
+from heads import distributed
 from heads.plan import Claim, Plan, metrics_of
 from heads.results.outcomes import Outcome
 from heads.runs import Run, RunFolder
@@ -47,9 +48,13 @@ def train_series(plan: Plan, parts: list[list[Row]], sources: Mapping[str, Sourc
             if folders and not any(each.is_dir() for each in folders[0].path.iterdir()):
                 folders[0].abandon()
             raise
+    return distributed.on_first(lambda: _finish(folders[0], runs, plan))
+
+
+def _finish(folder: RunFolder, runs: Sequence[Run], plan: Plan) -> Run:
     outcomes = [each for run in runs for each in as_member(run.outcomes, run.path, run.settings["seed"])]
-    series = Run(folders[0].path, folders[0].settings(), metrics_of(runs[0].settings, outcomes), outcomes)
-    return folders[0].finish(series, _predictions(runs, held_out_only=bool(plan.folds)), plan.report)
+    series = Run(folder.path, folder.settings(), metrics_of(runs[0].settings, outcomes), outcomes)
+    return folder.finish(series, _predictions(runs, held_out_only=bool(plan.folds)), plan.report)
 
 
 def as_member(outcomes: Sequence[Outcome], path: Path, seed: int) -> list[Outcome]:

@@ -43,7 +43,7 @@ class Trained:
 
     @property
     def needs(self) -> Needs:
-        return self.model.head.needs(self.model.settings)
+        return self.model.head.needs(self.model.settings).joining(self.features)
 
     @property
     def features_read(self) -> dict[str, FeatureSet]:

@@ -2,15 +2,12 @@
 
 import copy
 import io
-import itertools
 import logging
-import math
 import time
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,25 +17,21 @@ import torch
 
 from cache.files import write_bytes
 from data_manifests import InputError
-from heads.data.examples import Batch, Example, batches
+from heads import distributed
+from heads.data.examples import Example, batches
 from heads.models.base import Head, Training
 from heads.runs import History
-from heads.schedules import learning_rate
+from heads.stepping import NOTE_EVERY_SECONDS, Diverged, Stepper
 from heads.tasks import Predictions, Task
-from pipeline.devices import keep_freed_memory, pick_dtype
+from pipeline.devices import keep_freed_memory
 
 log = logging.getLogger("groupact")
-NOTE_EVERY_SECONDS = 15
 CHECKPOINT_SHARE = 0.05  # of the time, at most: an epoch is saved unless it is that much quicker than saving
 OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": torch.optim.AdamW,
     "adam": torch.optim.Adam,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
-
-
-class Diverged(InputError):
-    """These settings give numbers that are not finite."""
 
 
 def fit(
@@ -55,11 +48,14 @@ def fit(
     head.to(device)
     if not list(head.parameters()):
         return History()
+    if settings.batch_size < distributed.processes():
+        raise InputError(f"--batch-size is that of all processes together. Make it at least {distributed.processes()}.")
     keep_freed_memory()
+    val, is_first = () if distributed.rank() else val, not distributed.rank()
     optimiser = _optimiser(head, settings)
     history, best = History(), copy.deepcopy(head.state_dict())
-    stepper = Stepper(head, settings, optimiser, device, settings.batch_size)
-    if saved := checkpoint and _read_checkpoint(checkpoint, device):
+    stepper = Stepper(head, settings, optimiser, device)
+    if saved := checkpoint and distributed.on_first(partial(_read_checkpoint, checkpoint)):
         head.load_state_dict(saved["head"])
         optimiser.load_state_dict(saved["optimiser"])
         history, best = History(**saved["history"]), saved["best"]
@@ -80,7 +76,7 @@ def fit(
             history.chosen_epoch = epoch
         elif history.val_errors[epoch] < history.val_errors[history.chosen_epoch]:
             history.chosen_epoch, best = epoch, copy.deepcopy(head.state_dict())
-        if checkpoint and (now := time.monotonic()) >= next_save:
+        if checkpoint and is_first and (now := time.monotonic()) >= next_save:
             state = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "best": best}
             torch.save({**state, "history": vars(history)}, saving := io.BytesIO())  # torch hides a full disk's error
             write_bytes(checkpoint, saving.getbuffer())
@@ -115,69 +111,12 @@ def _optimiser(head: Head, settings: Training) -> torch.optim.Optimizer:
     return OPTIMISERS[settings.optimiser](groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
-def _read_checkpoint(path: Path, device: torch.device) -> dict[str, Any] | None:
+def _read_checkpoint(path: Path) -> dict[str, Any] | None:
     """torch does not look at its archive's checksums."""
     if not path.exists():
         return None
     with suppress(Exception), zipfile.ZipFile(path) as archive:  # a damaged archive can raise nearly anything
         if archive.testzip() is None:
-            return torch.load(path, map_location=device, weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
     log.warning(f"{path} is damaged, so training starts again.")
     return None
-
-
-@dataclass
-class Stepper:
-    head: Head
-    settings: Training
-    optimiser: torch.optim.Optimizer
-    device: torch.device
-    piece: int  # videos in one pass: a whole batch, unless that ran out of memory
-
-    def epoch(self, train: Sequence[Example], losses: list[float]) -> float:
-        """Its mean loss. `losses` are the earlier epochs'."""
-        settings, epoch = self.settings, len(losses) + 1
-        self.head.train().has_trained.fill_(1)
-        total, done, noted_at = torch.zeros((), device=self.device), 0, time.monotonic()
-        order = torch.randperm(len(train)).tolist()
-        stream = batches(train, settings.batch_size, self.device, order, torch.initial_seed())
-        while step := list(itertools.islice(stream, settings.accumulate)):
-            before_last = done + sum(len(batch["index"]) for batch in step[:-1])
-            for group in self.optimiser.param_groups:
-                group["lr"] = group["share"] * learning_rate(settings, losses, before_last / len(train))
-            total += self._step(step, (epoch - 1) / settings.epochs)
-            done = before_last + len(step[-1]["index"])
-            if time.monotonic() - noted_at > 2 * NOTE_EVERY_SECONDS:
-                log.info(
-                    f"epoch {epoch} of {settings.epochs}: {done:,} of {len(train):,} videos, loss {total / done:.4g}"
-                )
-                noted_at = time.monotonic()
-        weights = torch.nn.utils.get_total_norm(self.head.parameters())  # the last step shows in no loss
-        if not math.isfinite(mean_loss := float(total) / len(train)) or not weights.isfinite():
-            raise Diverged(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
-        return mean_loss
-
-    def _step(self, step: list[Batch], progress: float) -> torch.Tensor:
-        """Returns the loss, summed over the videos."""
-        while True:
-            self.optimiser.zero_grad()
-            try:
-                total = torch.stack([loss for batch in step for loss in self._passes(batch, progress)]).sum()
-                self.optimiser.step()
-                return total
-            except torch.OutOfMemoryError:
-                if self.piece == 1:
-                    raise
-            self.piece //= 2
-            log.warning(
-                f"{self.device} ran out of memory, so each batch now goes through {self.piece} videos at a time."
-            )
-
-    def _passes(self, batch: Batch, progress: float) -> Iterator[torch.Tensor]:
-        videos, in_bfloat16 = len(batch["index"]), pick_dtype(self.device, self.settings.precision) == torch.bfloat16
-        for first in range(0, videos, self.piece):
-            piece = {name: tensor[first : first + self.piece] for name, tensor in batch.items()}
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bfloat16):
-                loss = self.head.loss(piece, progress) * (len(piece["index"]) / videos)
-            loss.backward()
-            yield loss.detach() * videos

@@ -27,6 +27,13 @@ def pick_device(name: str | None) -> torch.device:
     return torch.device(name.lower())
 
 
+def pick_devices(names: str | None) -> list[str | None]:
+    """`all` is every GPU, or else the best device. One that is named twice gets two workers."""
+    if names and names.lower() == "all":
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())] or [None]
+    return [str(pick_device(name.strip())) for name in names.split(",")] if names else [None]
+
+
 def pick_dtype(device: torch.device, precision: str) -> torch.dtype:
     """For `fast`, a 16-bit format where the hardware multiplies one natively; float32 everywhere else."""
     if (
@@ -54,7 +61,7 @@ def batch_size_for(device: torch.device, usual: int) -> int:
 def stacked(rows: Sequence[Sequence[np.ndarray]], device: torch.device) -> np.ndarray:
     """Rows of frames as one array. For CUDA it lies in pinned memory, from which the GPU fetches it by itself."""
     shape = (len(rows), len(rows[0]), *rows[0][0].shape)
-    array = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda").numpy()
+    array = torch.empty(shape, dtype=getattr(torch, rows[0][0].dtype.name), pin_memory=device.type == "cuda").numpy()
     np.stack([frame for row in rows for frame in row], out=array.reshape(-1, *shape[2:]))
     return array
 

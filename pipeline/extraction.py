@@ -3,10 +3,8 @@
 import errno
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
-from cache.entry import Arrays
-from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
@@ -23,13 +21,16 @@ def extract(
     device: str | None = None,
     batch_size: int | None = None,
     workers: int | None = None,
+    ray: str | None = None,
 ) -> Outcome:
     """Fill the cache with each named extractor's entries, decoding every video once.
 
     A video that fails is listed in the outcome, and the others go on.
     """
     require_videos(view)
-    return run_stages(view, plan_stages(extractors, view), device=device, batch_size=batch_size, workers=workers)
+    return run_stages(
+        view, plan_stages(extractors, view), device=device, batch_size=batch_size, workers=workers, ray=ray
+    )
 
 
 def require_videos(view: CacheView) -> None:
@@ -46,6 +47,7 @@ def run_stages(
     device: str | None = None,
     batch_size: int | None = None,
     workers: int | None = None,
+    ray: str | None = None,
 ) -> Outcome:
     cache, sources = view.cache, view.sources
     stages = list(dict.fromkeys(each for stage in requested for each in (stage.upstream, stage) if each))
@@ -71,17 +73,13 @@ def run_stages(
             for stage in stages:
                 cache.register(stage.features)
             sources.leave_record(cache)
-        if lacking:
-            from pipeline.runner import run_jobs  # imports torch, which takes seconds
-
-            jobs = []
-            for same, needed in lacking.values():
-                path, id = view.manifest.video_path(same[0]), same[0].id
-                imported = {stage: partial(read_boxes, view, read, id) for stage in needed if (read := stage.imported)}
-                jobs.append(
-                    Job([row.id for row in same], path, sources.stamps[id], sources.known[id], needed, imported)
-                )
-            run_jobs(jobs, cache, outcome, device, batch_size, workers)
+        jobs = [_job(view, same, needed) for same, needed in lacking.values()]
+        for late in (False, True):  # a stage that reads a whole entry waits until that is made
+            own = [
+                replace(job, stages=[each for each in job.stages if bool(each.read_as_frames) == late]) for job in jobs
+            ]
+            if own := [job for job in own if job.stages and job.ids[0] not in outcome.failures]:
+                _run_jobs(own, view, outcome, device, batch_size, workers, ray)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM):
             raise
@@ -94,8 +92,30 @@ def run_stages(
     return outcome
 
 
-def read_boxes(view: CacheView, features: FeatureSet, id: str) -> Arrays:
-    arrays = view.read(features, id) if view.holds(features, id) else {}
-    if "boxes" not in arrays:
-        raise InputError(f"{features.name} has no boxes for it")
-    return arrays
+def _job(view: CacheView, rows: list[Row], stages: list[Stage]) -> Job:
+    id, reads = rows[0].id, [stage.imported for stage in stages if stage.imported]
+    imported = {each.handle: view.sources_of(each)[id] for each in reads if id in view.sources_of(each)}
+    path, sources = view.manifest.video_path(rows[0]), view.sources
+    return Job([row.id for row in rows], path, sources.stamps[id], sources.known[id], stages, imported)
+
+
+def _run_jobs(
+    jobs: list[Job],
+    view: CacheView,
+    outcome: Outcome,
+    device: str | None,
+    batch_size: int | None,
+    workers: int | None,
+    ray: str | None,
+) -> None:
+    from pipeline.cluster import dispatch, local, on_ray  # these import torch, which takes seconds
+    from pipeline.devices import pick_devices
+    from pipeline.runner import Engine
+
+    devices = [] if ray else pick_devices(device)
+    if len(devices) == 1:
+        stages = list(dict.fromkeys(stage for job in jobs for stage in job.stages))
+        Engine(stages, view.cache, devices[0], batch_size, workers).run(jobs, outcome)
+        return
+    with on_ray.ray_pool(ray, device) if ray else local.local_pool(list(map(str, devices))) as pool:
+        dispatch.dispatch(pool, jobs, view.cache, outcome, batch_size, workers)

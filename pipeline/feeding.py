@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from cache.digests import Stamp
 from cache.entry import Arrays
 from cache.recipe import Source
+from cache.store import Cache, FeatureSet
 from data_manifests import InputError
 from pipeline.sampling import Part, Rows, nearest_rows
 from pipeline.stages import Stage
@@ -29,7 +30,7 @@ class Job:
     stamp: Stamp
     source: Source
     stages: list[Stage]
-    imported: Mapping[Stage, Callable[[], Arrays]]  # reads what a stage needs of an import
+    imported: Mapping[str, Source]  # by handle, the row's source in each import that a stage reads
     abandoned: threading.Event = field(default_factory=threading.Event)
 
 
@@ -46,6 +47,7 @@ class DecodedRow:
     stage: Stage
     index: int
     frames: list[np.ndarray]  # shared with the rows that overlap this one
+    upstream: Arrays = field(default_factory=dict)  # if the frames are an upstream's rows, their times
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,8 @@ Message = Opened | DecodedRow | Closed
 class Feeder:
     """Iterates over each job's messages in order. Different jobs' messages interleave."""
 
-    def __init__(self, jobs: list[Job], workers: int, rows_ahead: int) -> None:
-        self._jobs, self._waiting = jobs, iter(jobs)
+    def __init__(self, jobs: list[Job], cache: Cache, workers: int, rows_ahead: int) -> None:
+        self._jobs, self._waiting, self._cache = jobs, iter(jobs), cache
         self._messages: queue.Queue[Message | BaseException] = queue.Queue(rows_ahead)
         self._stopped, self._threads_each = threading.Event(), max(1, workers // len(jobs))
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(min(workers, len(jobs)))]
@@ -96,7 +98,7 @@ class Feeder:
 
     def _feed(self, job: Job) -> str | None:
         try:
-            with closing(_decode(job, self._threads_each)) as messages:
+            with closing(_decode(job, self._cache, self._threads_each)) as messages:
                 for message in messages:
                     if self._stopped.is_set() or job.abandoned.is_set():
                         return None
@@ -131,24 +133,41 @@ class _RowAssembler:
             self._next += 1
 
 
-def _decode(job: Job, threads: int) -> Generator[Message, None, None]:
+def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, None]:
     with open_video(job.path, job.stamp, job.source, threads) as video:
         part = Part.of(video.edges, job.source.start, job.source.end)
         rows = {stage: stage.sampling.rows(part) for stage in job.stages}
         imported = {}
-        for stage, read in job.imported.items():
-            arrays = read()
+        for stage, read in ((stage, stage.imported) for stage in job.stages if stage.imported):
+            arrays = read_boxes(cache, read, job.imported.get(read.handle))
             nearest = np.unique(nearest_rows(arrays["times"], rows[stage].times.mean(axis=1)))
             imported[stage] = {name: array[nearest] for name, array in arrays.items()}
             rows[stage] = part.rows(part.frames_at(arrays["times"][nearest].mean(axis=1))[:, None])
         yield Opened(job, rows, imported)
 
+        for stage in (stage for stage in job.stages if stage.upstream and stage.read_as_frames):
+            yield from _windows_of_upstream(job, cache, stage, rows[stage].frames - part.numbers[0])
+        rows = {stage: own for stage, own in rows.items() if not stage.read_as_frames}
         assemblers = {stage: _RowAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in rows}
         wanted: dict[View, np.ndarray] = {}
         for stage, assembler in assemblers.items():
             wanted[assembler.view] = np.union1d(wanted.get(assembler.view, rows[stage].frames[0]), rows[stage].frames)
-        for number, rendered in video.frames(wanted):
+        for number, rendered in video.frames(wanted) if wanted else ():
             for stage, assembler in assemblers.items():
                 if number in assembler.wanted:
                     for index, frames in assembler.add(number, rendered[assembler.view]):
                         yield DecodedRow(job, stage, index, frames)
+
+
+def read_boxes(cache: Cache, features: FeatureSet, source: Source | None) -> Arrays:
+    arrays = cache.read(features, source) if source and cache.entry_path(features.recipe, source).exists() else {}
+    if "boxes" not in arrays:
+        raise InputError(f"{features.name} has no boxes for it")
+    return arrays
+
+
+def _windows_of_upstream(job: Job, cache: Cache, stage: Stage, windows: np.ndarray) -> Iterator[DecodedRow]:
+    assert stage.upstream and stage.read_as_frames
+    for index, window in enumerate(windows):
+        arrays = cache.read(stage.upstream.features, job.source, [stage.read_as_frames, "times"], window)
+        yield DecodedRow(job, stage, index, list(arrays[stage.read_as_frames]), {"times": arrays["times"][None]})

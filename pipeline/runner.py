@@ -33,37 +33,52 @@ WRITERS = 4  # entries that are synced at once, beside the networks
 FINISHED_EARLY = 32  # batches that may wait behind a slower one
 
 
-def run_jobs(
-    jobs: list[Job],
-    cache: Cache,
-    outcome: Outcome,
-    device_name: str | None,
-    batch_size: int | None,
-    workers: int | None,
-) -> None:
-    stages = list(dict.fromkeys(stage for job in jobs for stage in job.stages))
-    device = pick_device(device_name)
-    if all(stage.extractor.cpu_only for stage in stages):
-        device = torch.device("cpu")
-    sizes = {stage: batch_size or batch_size_for(device, stage.extractor.gpu_batch_size) for stage in stages}
-    workers = workers or min(usable_cores(), MAX_WORKERS_FOR_CPU if device.type == "cpu" else MAX_WORKERS_FOR_GPU)
-    batches_ahead = 2 * lane_count(device)
-    with (
-        memory_errors_explained(device),
-        Feeder(jobs, workers, batches_ahead * max(sizes.values())) as feeder,  # decodes while the networks load
-    ):
-        computes = {stage: stage.extractor.load(device) for stage in stages}
-        with (
-            Progress(jobs, cache.root) as progress,
-            inference_lanes(device) as lanes,
-            ThreadPoolExecutor(WRITERS) as disk,
-        ):
-            runner = _Runner(cache, device, computes, sizes, lanes, disk, batches_ahead, workers, progress, outcome)
-            try:
-                runner.consume(feeder)
-            finally:
-                for work in runner.work.values():
-                    work.discard()
+class Engine:
+    """Some stages on one device. It keeps their networks loaded from one list of jobs to the next."""
+
+    def __init__(
+        self, stages: list[Stage], cache: Cache, device: str | None, batch_size: int | None, workers: int | None
+    ) -> None:
+        self.cache, self._device = cache, pick_device(device)
+        if all(stage.extractor.cpu_only for stage in stages):
+            self._device = torch.device("cpu")
+        self._sizes = {
+            each: batch_size or batch_size_for(self._device, each.extractor.gpu_batch_size) for each in stages
+        }
+        most_workers = MAX_WORKERS_FOR_CPU if self._device.type == "cpu" else MAX_WORKERS_FOR_GPU
+        self._workers, self._computes = workers or min(usable_cores(), most_workers), dict[Stage, Compute]()
+
+    def load(self) -> None:
+        with memory_errors_explained(self._device):
+            self._computes = self._computes or {stage: stage.extractor.load(self._device) for stage in self._sizes}
+
+    def run(self, jobs: list[Job], outcome: Outcome) -> None:
+        device, ahead = self._device, 2 * lane_count(self._device)  # batches
+        with Feeder(jobs, self.cache, self._workers, ahead * max(self._sizes.values())) as feeder:
+            self.load()  # while the first videos are decoded
+            with (
+                memory_errors_explained(device),
+                Progress(jobs, self.cache.root) as progress,
+                inference_lanes(device) as lanes,
+                ThreadPoolExecutor(WRITERS) as disk,
+            ):
+                runner = _Runner(
+                    self.cache,
+                    device,
+                    self._computes,
+                    self._sizes,
+                    lanes,
+                    disk,
+                    ahead,
+                    self._workers,
+                    progress,
+                    outcome,
+                )
+                try:
+                    runner.consume(feeder)
+                finally:
+                    for work in runner.work.values():
+                        work.discard()
 
 
 @dataclass
@@ -131,7 +146,7 @@ class _Runner:
         self.progress.opened({stage: len(each.times) for stage, each in rows.items()})
         stored = dict(imported)
         for stage in job.stages:
-            if stage.upstream and stage.upstream not in job.stages:
+            if stage.upstream and stage.upstream not in job.stages and not stage.read_as_frames:
                 try:
                     stored[stage] = self.cache.read(stage.upstream.features, job.source)
                 except DamagedEntry as error:
@@ -150,10 +165,11 @@ class _Runner:
         """Move the rows whose upstream row is ready into a batch."""
         work = self.work[job]
         waiting, upstream_rows = work.waiting[stage], work.upstream_rows[stage]
-        while waiting and (upstream_rows or not stage.features.upstream):
+        row_for_row = stage.features.upstream and not stage.read_as_frames
+        while waiting and (upstream_rows or not row_for_row):
             row = waiting.popleft()
             key = (stage, (len(row.frames), *row.frames[0].shape))
-            self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if stage.features.upstream else {}))
+            self.filling.setdefault(key, []).append((row, upstream_rows.popleft() if row_for_row else row.upstream))
             if len(self.filling[key]) >= self.batch_sizes[stage]:
                 self._submit(key)
         shapes = [key for key in self.filling if key[0] is stage]

@@ -139,6 +139,21 @@ class WindowMiddles(Sampling):
 
 
 @dataclass(frozen=True)
+class Thinned(Sampling):
+    """The same rows, each with this many frames spread over it."""
+
+    windows: Sampling
+    frames: int
+
+    def settings(self) -> dict[str, Any]:
+        return {**self.windows.settings(), "frames_of_each": self.frames}
+
+    def rows(self, part: Part) -> Rows:
+        whole = self.windows.rows(part)
+        return Rows(whole.frames[:, middles(whole.frames.shape[1], self.frames)], whole.times)
+
+
+@dataclass(frozen=True)
 class KeyFrames(Sampling):
     """The middle frame of each interval of `every` seconds."""
 

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from cache.recipe import Recipe, key_of
-from cache.store import FeatureSet, check_name
+from cache.store import Cache, FeatureSet, check_name
 from cache.view import CacheView
 from data_manifests import InputError
 from pipeline.extractors import EXTRACTORS, Extractor
@@ -28,15 +29,20 @@ class Stage:
         read = self.features.upstream
         return read if read and read.imported else None
 
+    @cached_property
+    def read_as_frames(self) -> str | None:
+        """The array of its upstream that it is given in place of frames. That entry must be whole first."""
+        return wanted.in_place_of_frames if (wanted := self.extractor.upstream()) else None
+
     @property
     def sampling(self) -> Sampling:
-        return self.upstream.sampling if self.upstream else self.extractor.sampling()
+        return self.upstream.sampling if self.upstream and not self.read_as_frames else self.extractor.sampling()
 
-    def staleness(self, view: CacheView) -> str | None:
+    def staleness(self, cache: Cache) -> str | None:
         """Why its command would now make other features, as far as can be told without a download."""
-        recipe, written = self.features.recipe, self.features.options.get(self.extractor.weights_option) or ""
+        recipe, written = self.features.recipe, self.extractor.local_weights or ""
         local, exists = PureWindowsPath(written), Path(written).exists()  # the first reads any system's paths
-        if local.root and (not exists or _checksum(self.extractor, view) != recipe.weights):
+        if local.root and (not exists or _checksum(self.extractor, cache) != recipe.weights):
             return (
                 f"it was made with the weights {local.name} (checksum {str(recipe.weights)[:12]}), and {written} "
                 f"{'has changed since' if exists else 'is not there'}. "
@@ -46,9 +52,14 @@ class Stage:
             return "it was made by a version of groupact that decodes or computes differently"
         return None
 
+    def check_weights(self, cache: Cache) -> None:
+        """On another machine than the one that planned it."""
+        if (reason := self.staleness(cache)) or _checksum(self.extractor, cache) != self.features.recipe.weights:
+            raise InputError(f"A worker cannot make {self.features.handle}: {reason or 'it has other weights'}.")
+
     def check_current(self, view: CacheView) -> None:
         """Refuse to add entries to a recipe with other weights, or other code, than made it."""
-        if reason := self.staleness(view):
+        if reason := self.staleness(view.cache):
             raise InputError(
                 f"{self.features.handle} cannot be added to: {reason}. To make it afresh:\n  {self.features.command}"
             )
@@ -71,10 +82,10 @@ def plan_stages(extractors: Mapping[str, Extractor], view: CacheView) -> list[St
             handle = getattr(extractor, wanted.option)
             source = stages.get(handle) or _find_upstream(handle, wanted, view)
             read, upstream = (source.features, source) if isinstance(source, Stage) else (source, None)
-            if upstream and not _serves(upstream.extractor, wanted):
+            if not _serves(upstream.extractor, wanted) if upstream else wanted.in_place_of_frames:
                 raise InputError(
                     f"{name} cannot read {read.handle}: it needs {wanted.default.kind} "
-                    f"made as by `{wanted.default.command(wanted.default.kind)}`, not by `{read.command}`."
+                    f"made as by `{wanted.default.command(wanted.name)}`, not by `{read.command}`."
                 )
             extractor = dataclasses.replace(extractor, **{wanted.option: read.handle})  # type: ignore[arg-type]
         stages[name] = Stage(_new_features(name, extractor, read, view), extractor, upstream)
@@ -88,7 +99,8 @@ def restore_stage(features: FeatureSet) -> Stage:
             f"{features.handle} was not made by one of `pipe`'s extractors, so `pipe` cannot add to it. "
             f"If {features.recipe.extractor} is your own, name its file with --plugin FILE."
         )
-    extractor, read = EXTRACTORS[features.recipe.extractor].configure(features.options), features.upstream
+    kind, read = EXTRACTORS[features.recipe.extractor], features.upstream
+    extractor = kind.configure({name: value for name, value in features.options.items() if name not in kind.unsaved})
     return Stage(features, extractor, restore_stage(read) if read and not read.imported else None)
 
 
@@ -101,12 +113,10 @@ def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: C
         for file in files if features.recipe.weights else ():
             maker = restore_stage(features).extractor
             with suppress(InputError):  # a folder for a file, or the other way round
-                maker = maker.configure(features.options | {maker.weights_option: str(file.absolute())})
-                if _checksum(maker, view) == features.recipe.weights:
+                maker = maker.with_weights(file.absolute())
+                if _checksum(maker, view.cache) == features.recipe.weights:
                     unused[:] = [each for each in unused if each != file]
-                    return dataclasses.replace(
-                        features, command=maker.command(features.name), options=dataclasses.asdict(maker)
-                    )
+                    return dataclasses.replace(features, command=maker.command(features.name), options=maker.options())
         return features
 
     named = {role: moved(features) for role, features in named.items()}
@@ -121,7 +131,7 @@ def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: C
 def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage | FeatureSet:
     """The stage that makes what is wanted, or else an import."""
     found = view.cache.candidates(handle, view.keys_of)
-    if handle == wanted.default.kind:
+    if handle == wanted.name:
         # What an earlier command made on the side, for its own options, is not the user's choice for this one.
         chosen = [each for each in found if each.requested and each.recipe.extractor == wanted.default.kind]
         found = [
@@ -141,29 +151,30 @@ def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage | Fe
 def _serves(maker: Extractor, wanted: Upstream) -> bool:
     if type(maker) is not type(wanted.default):
         return False
-    return dataclasses.replace(maker, **wanted.required).sampling() == maker.sampling()
+    has_options = all(getattr(maker, name) == value for name, value in wanted.exact.items())
+    return has_options and dataclasses.replace(maker, **wanted.placed_as).sampling() == maker.sampling()
 
 
 def _new_features(
     name: str, extractor: Extractor, read: FeatureSet | None, view: CacheView, requested: bool = True
 ) -> FeatureSet:
     recipe = _recipe(extractor, read, view)
-    return FeatureSet(name, recipe, extractor.command(name), dataclasses.asdict(extractor), requested, read)
+    return FeatureSet(name, recipe, extractor.command(name), extractor.options(), requested, read)
 
 
 def _recipe(extractor: Extractor, read: FeatureSet | None, view: CacheView) -> Recipe:
     settings = {**extractor.settings(), "decoder": DECODER_VERSION}
-    if read is None or read.imported:
+    if read is None or read.imported or ((wanted := extractor.upstream()) and wanted.in_place_of_frames):
         settings |= extractor.sampling().settings()
     if read and read.imported:  # an import's recipe does not pin its content
-        settings["imported"] = key_of(sorted([id, source.key] for id, source in view.sources_of(read).items()), 12)
+        settings["imported"] = view.imports.fingerprint(read)
     if plugin := extractor.plugin_file():  # its author may forget to declare an option, or to raise its version
-        settings = {**dataclasses.asdict(extractor), **settings, "code": key_of(plugin.read_text(encoding="utf-8"), 12)}
-        settings.pop(extractor.weights_option if extractor.weight_files() else "", None)
+        settings = {**extractor.options(), **settings, "code": key_of(plugin.read_text(encoding="utf-8"), 12)}
+        settings.pop("weights" if extractor.weight_files() else "", None)
     inputs = {read.recipe.extractor: read.recipe} if read else {}
-    return Recipe(extractor.kind, extractor.version, settings, _checksum(extractor, view), inputs)
+    return Recipe(extractor.kind, extractor.version, settings, _checksum(extractor, view.cache), inputs)
 
 
-def _checksum(extractor: Extractor, view: CacheView) -> str | None:
-    digests = [view.cache.digests.of_weights(path) for path in extractor.weight_files()]
+def _checksum(extractor: Extractor, cache: Cache) -> str | None:
+    digests = [cache.digests.of_weights(path) for path in extractor.weight_files()]
     return key_of(digests) if len(digests) > 1 else next(iter(digests), None)

@@ -6,8 +6,10 @@ import gc
 import inspect
 import io
 import logging
+import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, cast
@@ -42,20 +44,38 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def new_app(help: str) -> typer.Typer:
-    return typer.Typer(
+    app = typer.Typer(
         help=help,
         no_args_is_help=True,
-        add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
+    version = typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version.")
+
+    @app.callback()
+    def options(show_version: Annotated[bool, version] = False) -> None:
+        pass
+
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"groupact {version('groupact')}")
+        raise typer.Exit
 
 
 def run_app(app: typer.Typer) -> None:
     """As a program of its own."""
     for stream in (sys.stdout, sys.stderr):  # labels and file names are in any script, whatever the locale
         cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
+    if not sys.warnoptions:  # the libraries' warnings are for their programmers; PYTHONWARNINGS=default shows them
+        warnings.simplefilter("ignore")
+        logging.lastResort = logging.NullHandler()
+        os.environ |= {"PYTHONWARNINGS": "ignore", "HF_HUB_VERBOSITY": os.environ.get("HF_HUB_VERBOSITY", "error")}
     gc.set_threshold(100_000)  # importing torch makes a million objects, and none of them is garbage
     atexit.register(gc.freeze)
     run_until_stopped(app)
@@ -68,7 +88,7 @@ def reporting(command: Callable[P, Any]) -> Callable[P, None]:
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
         log, notes = logging.getLogger("groupact"), _Notes()
         log.addHandler(notes)
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.ERROR if is_helper() else logging.INFO)
         try:
             for path in cast(list[Path] | None, kwargs.pop("plugin", None)) or []:
                 load_plugin(path)
@@ -91,6 +111,11 @@ def reporting(command: Callable[P, Any]) -> Callable[P, None]:
     parameters = sorted([*inspect.signature(command).parameters.values(), plugin], key=lambda each: each.kind)
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run
+
+
+def is_helper() -> bool:
+    """Under torchrun, only the first process speaks."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
 def open_view(manifest: Path, cache: Path, record: str | None) -> "CacheView":

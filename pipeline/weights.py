@@ -12,17 +12,24 @@ from data_manifests import InputError
 
 log = logging.getLogger("groupact")
 TIMEOUT_SECONDS = 30
+MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 
 @dataclass(frozen=True)
 class UrlWeights:
     url: str
-    sha256: str  # or its start, where the publisher states no more
+    sha256: str = ""  # or its start, where the publisher states no more; empty where it states none
+
+    def downloaded(self) -> Path | None:
+        return self._path if self._path.exists() else None
+
+    @property
+    def _path(self) -> Path:
+        folder = Path(os.environ.get("GROUPACT_WEIGHTS") or Path.home() / ".cache" / "groupact")
+        return folder / self.url.rpartition("/")[2]
 
     def fetch(self, option: str = "--weights FILE") -> Path:
-        folder = Path(os.environ.get("GROUPACT_WEIGHTS") or Path.home() / ".cache" / "groupact")
-        path = folder / self.url.rpartition("/")[2]
-        if path.exists():
+        if (path := self._path).exists():
             return path
         import http.client  # these two would slow every command's start
         import urllib.request
@@ -32,6 +39,8 @@ class UrlWeights:
             with atomic_path(path) as temporary, urllib.request.urlopen(self.url, timeout=TIMEOUT_SECONDS) as response:
                 with temporary.open("wb") as file:
                     shutil.copyfileobj(response, file)
+                if response.length:  # what is left of the promised bytes
+                    raise OSError("the download was cut short")
                 _verify(temporary, self.sha256)
         except (OSError, http.client.HTTPException) as error:
             raise _download_failed(self.url, error, option) from error
@@ -47,20 +56,41 @@ class HubWeights:
     sha256: str = ""  # empty where it is not known
     file: str = "model.safetensors"
 
-    def fetch(self, option: str = "--weights FILE") -> Path:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    @property
+    def url(self) -> str:
+        return f"https://huggingface.co/{self.repo}/resolve/{self.revision}/{self.file}"
 
+    def downloaded(self) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repo, self.file, revision=self.revision)
+        return Path(cached) if isinstance(cached, str) else None
+
+    def fetch(self, option: str = "--weights FILE") -> Path:
         try:
-            cached = try_to_load_from_cache(self.repo, self.file, revision=self.revision)
-            if isinstance(cached, str):
-                return Path(cached)
+            if cached := self.downloaded():
+                return cached
+            from huggingface_hub import hf_hub_download
+
             log.info(f"Downloading {self.file} of {self.repo} from the Hugging Face hub")
             path = Path(hf_hub_download(self.repo, self.file, revision=self.revision))
             _verify(path, self.sha256)
             return path
         except Exception as error:  # the client's errors share no base class with its HTTP library's
-            url = f"https://huggingface.co/{self.repo}/resolve/{self.revision}/{self.file}"
-            raise _download_failed(url, error, option) from error
+            raise _download_failed(self.url, error, option) from error
+
+
+def saved_model(model: str, option: str, pinned: HubWeights | None = None) -> list[Path]:
+    """The files of a transformers model: from a folder, or from REPO or REPO@REVISION on the hub."""
+    if Path(model).is_absolute():
+        files = [Path(model, name) for name in MODEL_FILES]
+        if absent := [file.name for file in files if not file.is_file()]:
+            raise InputError(f"{model} is not a saved transformers model: it lacks {', '.join(absent)}.")
+        return files
+    repo, _, revision = model.partition("@")
+    weights = (pinned if pinned and model == pinned.repo else HubWeights(repo, revision or "main")).fetch(option)
+    commit = weights.parent.name  # all three files come from one commit, even if the branch moves
+    return [HubWeights(repo, commit, file=name).fetch(option) for name in MODEL_FILES]
 
 
 def own_file(path: str) -> Path:

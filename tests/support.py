@@ -118,11 +118,13 @@ def refuse(command, *phrases, status=2):
 
 
 def start(command, prelude=""):
-    """Start a command as a process of its own, after some Python statements."""
+    """Start a command as a process of its own, after some Python statements. It saves no bytecode, which a full
+    disk would leave cut short.
+    """
     program, *arguments = shlex.split(command)
     code = f"{prelude}\nfrom {'pipeline' if program == 'pipe' else 'heads'}.cli import main\nmain()"
     return subprocess.Popen(
-        [sys.executable, "-c", code, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [sys.executable, "-B", "-c", code, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
 
 

@@ -18,7 +18,7 @@ def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example
 
     monkeypatch.chdir(folder := Path("groupact-demo").absolute())
     assert result.stdout.splitlines()[-1] == str(folder / "runs" / "goat-swin-1" / "report.html")
-    monkeypatch.setattr("pipeline.runner.run_jobs", None)  # a second experiment extracts nothing
+    monkeypatch.setattr("pipeline.runner.Engine", None)  # a second experiment extracts nothing
     steps = [line.partition("#")[0] for line in result.stdout.splitlines() if line.startswith(("  pipe", "  heads"))]
     assert len(steps) == 4
     for step in steps:

@@ -13,6 +13,7 @@ import torch
 from heads import trainer
 from heads.data.examples import batches
 from heads.model import Model
+from heads.stepping import Stepper
 from heads.trained import Trained
 from tests.runs import predictions, saved, store, weights
 from tests.support import number_of, refuse, succeed, view_of, write_manifest, write_numbered
@@ -130,16 +131,16 @@ def test_held_out_clips_never_shape_the_model_and_val_can_join_train():
 
 def test_a_run_stopped_by_a_damaged_entry_resumes_exactly(monkeypatch):
     succeed(f"{FLAMING} --epochs 3 --out whole")
-    view, train_epoch = view_of(), trainer._train_epoch
+    view, train_epoch = view_of(), Stepper.epoch
 
-    def damages_in_the_third(head, train, settings, optimiser, losses, device):
+    def damages_in_the_third(stepper, train, losses):
         if len(losses) == 2:
             view.cache.entry_path(view.find("grid").recipe, view.sources.known["7"]).write_bytes(b"")
-        return train_epoch(head, train, settings, optimiser, losses, device)
+        return train_epoch(stepper, train, losses)
 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
-        patch.setattr(trainer, "_train_epoch", damages_in_the_third)
+        patch.setattr(Stepper, "epoch", damages_in_the_third)
         refuse(f"{FLAMING} --epochs 3", "is damaged", "pipe extract-grid")
     store("grid", maps)
     assert "Resuming after epoch 2" in succeed(f"{FLAMING} --epochs 3").stderr

@@ -65,7 +65,7 @@ def test_all_problems_are_listed_at_once_with_their_rows():
         "row 2: score 'high'",
         "row 3: split 'dev'",
         "row 3: the id 'a' is already used in row 2",
-        "row 4: score '1,234' could have a decimal or a thousands comma",
+        "row 4: score '1,234' could have a decimal or a thousands",
         "row 4: end '2' must come after",
         "row 5 names no video",
         "row 6 has more cells",

@@ -37,7 +37,7 @@ class Echo(Extractor):
     numbers: str = "numbers"
 
     def upstream(self):
-        return Upstream("numbers", Numbers(), {})
+        return Upstream("numbers", Numbers(), "numbers")
 
     def frame_view(self, size):
         return View((24, 80))

@@ -11,6 +11,7 @@ import scipy.stats
 from cache.recipe import Recipe
 from heads import trainer
 from heads.model import Model
+from heads.stepping import Stepper
 from tests.runs import predictions, saved, store, weights
 from tests.support import refuse, succeed, view_of, write_manifest, write_numbered
 
@@ -166,16 +167,16 @@ def test_one_seed_gives_one_result_and_no_seed_changes_a_made_split():
 def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypatch):
     succeed(f"{GOAT} --out whole")
     refuse(f"{GOAT} --out whole", "finished run")
-    train_epoch = trainer._train_epoch
+    train_epoch = Stepper.epoch
 
-    def dies_in_the_third(head, train, settings, optimiser, losses, device):
+    def dies_in_the_third(stepper, train, losses):
         if len(losses) == 2:
             raise OSError("power cut")
-        return train_epoch(head, train, settings, optimiser, losses, device)
+        return train_epoch(stepper, train, losses)
 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
-        patch.setattr(trainer, "_train_epoch", dies_in_the_third)
+        patch.setattr(Stepper, "epoch", dies_in_the_third)
         refuse(GOAT, "power cut")
     refuse("heads eval runs/goat-clips-1", "unfinished")
     assert "Resuming after epoch 2" in succeed(GOAT).stderr

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from data_manifests.errors import InputError, bullet_list, count
 from data_manifests.importers.base import Listing
 from data_manifests.manifest import COLUMNS, default_id, parse_manifest
+from data_manifests.numbers import with_point
 from data_manifests.table import Table, plain_spelling, read_table
 
 PATH_COLUMNS = ("segments", "polygons")
@@ -42,7 +42,11 @@ def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str,
     of_folder, joined = {row["video"].as_posix(): row for row in listing.rows}, Listing()
     in_sheet = dict.fromkeys(table.columns, "")
     for (_, cells), row in zip(matched, checked.rows, strict=True):
-        own: dict[str, Any] = {name: _portable(table, name, cell) for name, cell in cells.items() if name != "video"}
+        own: dict[str, Any] = {
+            name: cell if name in COLUMNS else with_point(cell, table.mark(name))
+            for name, cell in cells.items()
+            if name != "video"
+        }
         own |= {name: getattr(row, name) for name in ("score", "start", "end", "fps") if cells.get(name)}
         own |= {name: path.parent / getattr(row, name) for name in PATH_COLUMNS if cells.get(name)}
         video = of_folder[cells["video"]]
@@ -82,14 +86,6 @@ def _read(path: Path, columns: Mapping[str, str]) -> Table:
     }
     rows = [(number, {name: cells.get(source, "") for name, source in sources.items()}) for number, cells in table.rows]
     return Table(table.separator, list(sources), rows, table.problems)
-
-
-def _portable(table: Table, column: str, cell: str) -> str:
-    """A decimal comma becomes a point, since 1,234 would be in doubt once the file has commas between its cells."""
-    with suppress(ValueError):
-        if column not in COLUMNS and "," in cell and table.mark(column) == ",":
-            return str(table.number(column, cell))
-    return cell
 
 
 class _Finder:

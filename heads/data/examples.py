@@ -1,7 +1,7 @@
 """A video's cached inputs joined by time, and batches of them."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -33,13 +33,25 @@ class Example:
     extra_target: Any = None  # of a training video, if the head asks for one
 
 
+def side_by_side(backbones: Sequence[Arrays]) -> Arrays:
+    """The first one's rows, each followed by the others' nearest in time."""
+    if len(backbones) == 1:
+        return backbones[0]
+    times = backbones[0]["times"]
+    others = [_vectors(each)[nearest_rows(each["times"], times.mean(axis=1))] for each in backbones[1:]]
+    return {"features": np.hstack([_vectors(backbones[0]), *others]), "times": times}
+
+
+def _vectors(arrays: Arrays) -> np.ndarray:
+    """Clip features, or each map's mean."""
+    if "maps" not in arrays:
+        return arrays["features"]
+    return torch.stack([frame.float().mean((1, 2)) for frame in torch.from_numpy(arrays["maps"])]).numpy()
+
+
 def span_means(entries: Mapping[str, Arrays], spans: int) -> Arrays:
     """`spans` (spans * width,), from clip features or maps. Where rows do not divide evenly, two spans share one."""
-    backbone = entries["backbone"]
-    if "maps" in backbone:
-        rows = torch.stack([frame.float().mean((1, 2)) for frame in torch.from_numpy(backbone["maps"])])
-    else:
-        rows = torch.from_numpy(backbone["features"]).float()
+    rows = torch.from_numpy(_vectors(entries["backbone"])).float()
     return {
         "mean": rows.mean(0).numpy().copy(),
         "spans": F.adaptive_avg_pool1d(rows.T, spans).T.flatten().numpy().copy(),
@@ -90,13 +102,15 @@ def batches(
     device: torch.device,
     order: Sequence[int] | None = None,
     seed: int | None = None,
+    share: Callable[[Sequence[int]], list[int]] = list,
 ) -> Iterator[Batch]:
     """Inputs padded with zeros to the longest video, plus `target` and `index`, each example's place in the list.
 
     `seed` marks training, and draws the streamed frames. These are read one batch ahead, and keep their number format.
+    `share` picks this process's part of each batch.
     """
     places = range(len(examples)) if order is None else order
-    chunks = [list(places[first : first + size]) for first in range(0, len(places), size)]
+    chunks = [share(places[first : first + size]) for first in range(0, len(places), size)]
     with ThreadPoolExecutor(min(size, max(1, usable_cores() // 2))) as readers:
 
         def start_reading(indices: list[int]) -> list[Future[Arrays]]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from cache.recipe import Source
 from cache.store import DamagedEntry, FeatureSet
@@ -58,44 +58,61 @@ class Inputs:
 
     def gather(self, wanted: Mapping[str, str | FeatureSet]) -> dict[str, FeatureSet]:
         """The feature set of each role that these rows need, with all of its entries."""
-        view, roles = self.view, [role for role in self.needs.roles if self.rows_of(role) and role in wanted]
-        found = {role: view.find(each) if isinstance(each := wanted[role], str) else each for role in roles}
-        for role in [role for role in roles if not found[role] and wanted[role] in self.needs.roles[role].usual_names]:
-            if consequence := self.needs.roles[role].if_absent:
-                log.info(f"No {wanted[role]} are cached, {consequence}.")
-                roles.remove(role)
-        if self._reads_video:
-            self._require_videos_at_hand()
-            found["backbone"] = found["backbone"] or self._pooled_backbone(str(wanted["backbone"]), found.get("flow"))
+        view, found = self.view, self._find(wanted)
         present = {role: features for role, features in found.items() if features}
         for role, features in present.items():
             self._check_arrays(role, features)
-        absent: dict[str, Extractor] = {}
-        for role in (role for role in roles if role not in present):
-            backbone = absent.get("backbone")
-            options = asdict(backbone) if backbone else present["backbone"].options if role != "backbone" else {}
-            absent[role] = self._maker(role, str(wanted[role]), options)
+        absent: dict[str, tuple[str, Extractor]] = {}  # the name that was asked for, and what makes it
+        backbone = present["backbone"].options if "backbone" in present else {}
+        for role in (role for role in found if role not in present):
+            absent[role] = str(wanted[role]), (maker := self._maker(role, str(wanted[role]), backbone))
+            backbone = maker.options() if role == "backbone" else backbone
         gaps = {role: rows for role, each in present.items() if (rows := view.missing(each, self.rows_of(role)))}
         if not absent and not gaps:
             with suppress(OSError):  # paths may have changed since extraction; a read-only cache goes without
                 view.sources.leave_record(view.cache)
             return present
+        self._ask(absent, gaps, present)
+        made = self._extract(absent, gaps, present)
+        return {role: present.get(role) or made[role] for role in found}
 
+    def _find(self, wanted: Mapping[str, str | FeatureSet]) -> dict[str, FeatureSet | None]:
+        """None for a role that has to be extracted. An optional one that is not cached is left out."""
+        found = {}
+        for role in (role for role in self.needs.roles if self.rows_of(role) and role in wanted):
+            found[role], kind = (
+                self.view.find(each) if isinstance(each := wanted[role], str) else each,
+                self.needs.roles[role],
+            )
+            if not found[role] and kind.if_absent and each in kind.usual_names:
+                log.info(f"No {each} are cached, {kind.if_absent}.")
+                del found[role]
+        if self._reads_video:
+            self._require_videos_at_hand()
+            found["backbone"] = found["backbone"] or self._pooled_backbone(str(wanted["backbone"]), found.get("flow"))
+        return found
+
+    def _ask(
+        self,
+        absent: Mapping[str, tuple[str, Extractor]],
+        gaps: Mapping[str, list[Row]],
+        present: Mapping[str, FeatureSet],
+    ) -> None:
+        """Stops with the commands that make what is missing, unless the user agrees to run them now."""
         # One pass for the baseline's means is nothing beside fine-tuning, so it needs no asking.
         asked = {role: rows for role, rows in gaps.items() if not (self._reads_video and _is_pooled(present[role]))}
-        if absent or asked:
-            problems = [view.not_found(str(wanted[role])) for role in absent]
-            problems += [_describe_gaps(present[role], rows) for role, rows in asked.items()]
-            commands = [maker.command(str(wanted[role])) for role, maker in absent.items()]
-            commands += [command for role in asked for command in self._commands(present[role])]
-            message = "\n".join([*problems, "Make them with:", bullet_list([view.command(each) for each in commands])])
-            if any(present[role].imported for role in asked):
-                raise InputError(message)
-            if not self.consent(message):
-                others = [self.needs.roles[role].otherwise for role in absent]
-                raise InputError(" ".join([f"{message}\nOr add --extract to this command.", *others]).strip())
-        made = self._extract({role: (str(wanted[role]), maker) for role, maker in absent.items()}, gaps, present)
-        return {role: present.get(role) or made[role] for role in roles}
+        if not absent and not asked:
+            return
+        problems = [self.view.not_found(name) for name, _ in absent.values()]
+        problems += [_describe_gaps(present[role], rows) for role, rows in asked.items()]
+        commands = [maker.command(name) for name, maker in absent.values()]
+        commands += [command for role in asked for command in self._commands(present[role])]
+        message = "\n".join([*problems, "Make them with:", bullet_list(list(map(self.view.command, commands)))])
+        if any(present[role].imported for role in asked):
+            raise InputError(message)
+        if not self.consent(message):
+            others = [self.needs.roles[role].otherwise for role in absent]
+            raise InputError(" ".join([f"{message}\nOr add --extract to this command.", *others]).strip())
 
     @property
     def _reads_video(self) -> bool:
@@ -143,7 +160,9 @@ class Inputs:
             raise self._wrong_kind(role, name)
         usual = self._maker(role, wanted.usual_names[0], backbone)
         command = self.view.command(usual.command(name.partition("@")[0]))
-        raise InputError(f"{self.view.not_found(name)} Check --{role}, or make them, for example with:\n  {command}")
+        raise InputError(
+            f"{self.view.not_found(name)} Check {_flag(role)}, or make them, for example with:\n  {command}"
+        )
 
     def _check_arrays(self, role: str, features: FeatureSet) -> None:
         """One entry tells the kind. If it is damaged, look at them all, so that one extraction mends all."""
@@ -163,12 +182,16 @@ class Inputs:
 
     def _wrong_kind(self, role: str, name: str) -> InputError:
         usual = " or ".join(self.needs.roles[role].usual_names)
-        return InputError(f"--{role} {name} is the wrong kind of features for this head. It takes {usual}.")
+        return InputError(f"{_flag(role)} {name} is the wrong kind of features for this head. It takes {usual}.")
 
 
 def require_trainable(maps: Maps) -> None:
     if maps.model == "i3d":
         raise InputError("I3D cannot be fine-tuned here. Leave out --finetune, or use --backbone resnet18.")
+
+
+def _flag(role: str) -> str:
+    return f"--{role.partition('+')[0]}"
 
 
 def _is_pooled(features: FeatureSet) -> bool:

@@ -12,8 +12,9 @@ import numpy as np
 from cache.entry import Arrays
 from cache.store import DamagedEntry, FeatureSet
 from data_manifests import InputError, Row
-from heads.data.examples import Example
+from heads.data.examples import Example, side_by_side
 from heads.data.inputs import Inputs
+from heads.data.roles import backbone_roles
 from heads.data.streams import FrameDraw, FrameStream, Reader, same_frames
 from heads.tasks import Loaded, Task
 from pipeline.extractors import Flow
@@ -55,6 +56,7 @@ class Loader:
             if training or not needs.roles[role].training_only
         }
         self._require_clocks(entries)
+        entries["backbone"] = side_by_side([entries.pop(role) for role in backbone_roles(entries)])
         if self.guide:
             entries["guide"] = self.guide(entries["guide"])
         stream = _stream(self.inputs, self.features, entries, needs.draw, row) if needs.draw else None

@@ -1,13 +1,14 @@
 """The kinds of input that a head can ask for, and which extractor makes each."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cache.entry import Arrays
-from data_manifests import Manifest, Row
+from data_manifests import InputError, Manifest, Row
 from heads.data.streams import FrameDraw
-from pipeline.extractors import EXTRACTORS, Actors, Extractor, Flow, Maps, Patches
+from pipeline.catalogue import models
+from pipeline.extractors import EXTRACTORS, Actors, Clips, Extractor, Flow, Maps, Patches
 from pipeline.extractors.clips import ClipExtractor
 from pipeline.extractors.maps import I3D_NAME, PINNED
 
@@ -38,6 +39,24 @@ class Needs:
     draw: FrameDraw | None = None  # also stream some of the backbone's frames for each batch
     extra_target: Callable[[Manifest, Row], Any] | None = None  # for training videos
 
+    def joining(self, roles: Iterable[str]) -> "Needs":
+        """With a role for each further feature set of a backbone such as `a+b`."""
+        if (further := backbone_roles(roles)[1:]) and (self.draw or self.roles["backbone"] is PATCHES):
+            raise InputError(
+                "This head reads maps or patches, which cannot be joined. Name one --backbone, or use pool."
+            )
+        return replace(self, roles={**self.roles, **dict.fromkeys(further, self.roles["backbone"])})
+
+
+def joined_names(backbone: str) -> dict[str, str]:
+    return {
+        f"backbone+{place}" if place else "backbone": name.strip() for place, name in enumerate(backbone.split("+"))
+    }
+
+
+def backbone_roles(roles: Iterable[str]) -> list[str]:
+    return [role for role in roles if role.partition("+")[0] == "backbone"]
+
 
 def _with_preset(kind: type[Extractor], preset: str | None, **options: Any) -> Extractor:
     return kind.configure(options, preset if preset in kind.presets else None)
@@ -45,7 +64,9 @@ def _with_preset(kind: type[Extractor], preset: str | None, **options: Any) -> E
 
 def _clips(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
     kind = EXTRACTORS.get(name)
-    return _with_preset(kind, preset) if kind and issubclass(kind, ClipExtractor) else None
+    if kind and kind is not Clips and issubclass(kind, ClipExtractor):
+        return _with_preset(kind, preset)
+    return next((each.extractor for each in models() if each.name == name and isinstance(each.extractor, Clips)), None)
 
 
 def _only(kind: type[Extractor]) -> Maker:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cache.store import FeatureSet
-from data_manifests.options import Options, option
+from data_manifests.options import Options, flag, option
 from heads.data.examples import Batch, Example, hold_clips
 from heads.data.roles import CLIPS, Needs
 from heads.tasks import Task
@@ -34,11 +34,26 @@ class Training(Options):
 
 
 @dataclass(frozen=True)
+class Undoable:
+    """A departure from a paper that one setting undoes."""
+
+    text: str
+    option: str
+    value: object
+
+    def __str__(self) -> str:
+        return f"{self.text} ({flag(self.option) if self.value is True else f'--set {self.option}={self.value}'})"
+
+
+Departure = str | Undoable
+
+
+@dataclass(frozen=True)
 class Preset:
     """How a preset fits the features at hand."""
 
     values: dict[str, Any]  # that depend on them
-    departures: list[str]  # from the paper, whatever the settings
+    departures: Sequence[Departure]  # from the paper
 
 
 class Head(nn.Module):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from cache.recipe import Recipe
 from cache.store import FeatureSet
+from heads.models.base import Departure, Undoable
 from heads.models.goat import CLIPS
 
 SIZES = {"width": 1024, "graphs": 16, "relation_width": 256, "layers": 4, "heads": 8}
@@ -11,7 +12,7 @@ PLAIN = SIZES | {"batch_size": 1, "optimiser": "adam", "dropout": 0.0, "standard
 SCORE = PLAIN | {"epochs": 200, "precision": "fast", "linear_start": False, "scale_scores": False}
 
 SELECTION = "the epoch is chosen on val, or is the last; the paper reports its best test epoch"
-BFLOAT16 = "training uses bfloat16 where the hardware gains from it (--set precision=exact)"
+BFLOAT16 = Undoable("training uses bfloat16 where the hardware gains from it", "precision", "exact")
 GUIDES = {
     "group": [
         "the actors' embedding is trained here; the authors' was never released",
@@ -27,8 +28,8 @@ def is_swin(features: Mapping[str, FeatureSet]) -> bool:
     return "swin" in (backbone.name.lower() if backbone.imported else backbone.recipe.extractor)
 
 
-def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[str]:
-    departures = [SELECTION, BFLOAT16]
+def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[Departure]:
+    departures: list[Departure] = [SELECTION, BFLOAT16]
     if not features["backbone"].imported:
         departures.append("how the paper's clip features were made is not published, so these are not the same")
         departures += ["the paper's Swin features are 1536 wide, from a model that was never released"] * is_swin(
@@ -38,10 +39,12 @@ def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[str
         if role in ("backbone", "actors") and not each.imported and not any(map(_is_on_grid, each.recipe.lineage())):
             departures.append(f"{each.name} is not on the paper's grid of {CLIPS} clips (extract with --preset logo)")
     if guide != "none":
-        departures.append("the fusion uses LayerNorm; the authors normalise over clip positions (--set norm=clips)")
+        departures.append(
+            Undoable("the fusion uses LayerNorm; the authors normalise over clip positions", "norm", "clips")
+        )
     if "actors" in features and not (features["actors"].imported or features["actors"].options.get("crops")):
         departures.append("each actor's 5x5 crop is averaged (extract with --crops)")
-    return departures + GUIDES.get(guide, [])
+    return [*departures, *GUIDES.get(guide, [])]
 
 
 def _is_on_grid(recipe: Recipe) -> bool:

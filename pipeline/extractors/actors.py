@@ -64,7 +64,7 @@ class Actors(KeyFrameExtractor):
     def upstream(self) -> Upstream:
         placement: dict[str, Any] = {"every": self.every, "clips": self.clips, "stretch": self.stretch}
         required = placement if self.every or self.clips else {}
-        return Upstream("boxes", Boxes(precision=self.precision, **placement), required)
+        return Upstream("boxes", Boxes(precision=self.precision, **placement), Boxes.kind, required)
 
     def frame_view(self, size: Size) -> View:
         return View((SIDE, SIDE))

@@ -27,7 +27,7 @@ class Batch:
 
     frames: np.ndarray  # (rows, frames per row, height, width, RGB) uint8
     frame_numbers: np.ndarray  # (rows, frames per row)
-    upstream: Arrays  # the same rows of the stage that this one reads
+    upstream: Arrays  # the same rows of the stage that this one reads; or the `times` of those that stand for frames
 
 
 Compute = Callable[[Batch], Arrays]  # called from several threads at once; the first array is the main one
@@ -35,11 +35,16 @@ Compute = Callable[[Batch], Arrays]  # called from several threads at once; the 
 
 @dataclass(frozen=True)
 class Upstream:
-    """The features that an extractor reads, row for row."""
+    """The features that an extractor reads: row for row, or in place of the frames."""
 
     option: str  # the extractor's option that names them
     default: "Extractor"  # makes them if the cache has none
-    required: dict[str, Any]  # options that any other maker must share
+    name: str  # under which it does
+    placed_as: dict[str, Any] = dataclasses.field(default_factory=dict)  # options whose sampling any maker must share
+    exact: dict[str, Any] = dataclasses.field(default_factory=dict)  # and those that it must have as they are
+    in_place_of_frames: str | None = (
+        None  # an array with a row for each frame, from which the reader's own windows are cut
+    )
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Extractor(Options):
     version: ClassVar[int] = 1  # raise it whenever the same settings would give other numbers
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     gpu_batch_size: ClassVar[int] = 16  # with 16 GB free
-    weights_option: ClassVar[str] = "weights"  # the one that may name a local file
+    unsaved: ClassVar[tuple[str, ...]] = ()  # options that name a program, which no cache or run folder may choose
     cheaper: ClassVar[str] = "fewer rows"  # options to suggest when a job will take hours
     bulky: ClassVar[bool] = False  # state every job's size, not only a large one's
 
@@ -72,7 +77,7 @@ class Extractor(Options):
         return False
 
     def sampling(self) -> Sampling:
-        """Not called for an extractor with an upstream, whose rows it shares."""
+        """Not called for an extractor that shares its upstream's rows."""
         raise NotImplementedError
 
     def frame_view(self, size: Size) -> View:
@@ -86,6 +91,20 @@ class Extractor(Options):
     def weight_files(self) -> list[Path]:
         """Downloads them if they are not on this machine yet."""
         return []
+
+    @property
+    def local_weights(self) -> str | None:
+        """The option that may name a file or folder of weights."""
+        return getattr(self, "weights", None)
+
+    def with_weights(self, path: Path) -> "Extractor":
+        return self.configure(self.options() | {"weights": str(path)})
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in self.unsaved}
+
+    def unsaved_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.unsaved}
 
     def upstream(self) -> Upstream | None:
         return None

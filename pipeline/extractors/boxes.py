@@ -6,23 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cache.recipe import key_of
 from data_manifests import InputError
 from data_manifests.options import option
 from pipeline.extractors.base import Arrays, Batch, Compute, Extractor
 from pipeline.extractors.clips import MAX_CLIPS
 from pipeline.sampling import KeyFrames, Sampling, StretchedWindows, WindowMiddles, Windows
 from pipeline.video.base import Size, View, scaled
-from pipeline.weights import HubWeights
+from pipeline.weights import HubWeights, own_file, saved_model
 
 if TYPE_CHECKING:
     import torch
+
+    from pipeline.mmdet_worker import Process
 
 DETR = HubWeights(  # Apache-2.0
     "facebook/detr-resnet-50",
     "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
     "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
 )
-MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+MMDET = "mmdet:"
 SLOTS = 100  # boxes kept for each key frame: all that DETR can find
 MAX_ENLARGEMENT = 2  # more only costs time
 
@@ -65,33 +68,49 @@ class Boxes(KeyFrameExtractor):
     kind = "boxes"
     version = 1
     gpu_batch_size = 8
-    weights_option = "model"
+    unsaved = ("python",)
 
-    model: str = option(
-        DETR.repo, "A transformers detector: REPO or REPO@REVISION on the Hugging Face hub, or a folder."
-    )
+    model: str = option(DETR.repo, "A transformers detector: REPO[@REVISION] on the hub, or a folder; or mmdet:CONFIG.")
     threshold: float = option(0.5, "Lowest confidence that counts as a person.", least=0, most=1)
     short_side: int | None = option(
         None, "Frame size for the detector; larger finds distant people.", least=64, most=2160
     )
+    weights: str | None = option(None, "For mmdet: its checkpoint.")
+    python: str | None = option(None, "For mmdet: its environment's Python. [default: GROUPACT_MMDET_PYTHON]")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._resolve_path("model")
+        self._resolve_path("weights")
+        if bool(self.mmdet_config) != bool(self.weights) or (self.mmdet_config and self.short_side):
+            raise InputError("--weights and --model mmdet:CONFIG go together, and the config sets the frames' size.")
+        if self.mmdet_config and Path(self.mmdet_config).expanduser().is_file():
+            object.__setattr__(self, "model", f"{MMDET}{Path(self.mmdet_config).expanduser().absolute()}")
+
+    @property
+    def mmdet_config(self) -> str | None:
+        return self.model.removeprefix(MMDET) if self.model.startswith(MMDET) else None
+
+    @property
+    def local_weights(self) -> str | None:
+        return self.weights or self.model
+
+    def with_weights(self, path: Path) -> "Boxes":
+        return self.configure(self.options() | {"weights" if self.mmdet_config else "model": str(path)})
 
     def settings(self) -> dict[str, Any]:
+        if self.mmdet_config:  # which always runs in float32
+            return {"threshold": self.threshold, "mmdet": key_of(self._mmdet.description(), 12)}
         return {"threshold": self.threshold, "short_side": self.short_side, **super().settings()}
 
     def weight_files(self) -> list[Path]:
-        if Path(self.model).is_absolute():
-            files = [Path(self.model, name) for name in MODEL_FILES]
-            if absent := [file.name for file in files if not file.is_file()]:
-                raise InputError(f"--model {self.model} is not a saved detector: it lacks {', '.join(absent)}.")
-            return files
-        repo, _, revision = self.model.partition("@")
-        weights = (DETR if self.model == DETR.repo else HubWeights(repo, revision or "main")).fetch("--model FOLDER")
-        commit = weights.parent.name  # all three files come from one commit, even if the branch moves
-        return [HubWeights(repo, commit, file=name).fetch("--model FOLDER") for name in MODEL_FILES]
+        return [own_file(self.weights)] if self.weights else saved_model(self.model, "--model FOLDER", DETR)
+
+    @cached_property
+    def _mmdet(self) -> "Process":
+        from pipeline.mmdet_worker import Process
+
+        return Process(self.python, str(self.mmdet_config))
 
     @cached_property
     def _trained_size(self) -> dict[str, int]:
@@ -102,6 +121,8 @@ class Boxes(KeyFrameExtractor):
         return {name: pixels for name, pixels in size.items() if pixels}
 
     def frame_view(self, size: Size) -> View:
+        if self.mmdet_config:
+            return View(size)
         trained = self._trained_size
         if "height" in trained:  # trained on frames stretched to one shape
             shape = (trained["height"], trained["width"])
@@ -112,11 +133,7 @@ class Boxes(KeyFrameExtractor):
         return View(scaled(size, min(MAX_ENLARGEMENT, *(trained[name] / extents[name] for name in trained))))
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.devices import pick_dtype
-        from pipeline.networks.detector import PersonDetector
-
-        folder = self.weight_files()[0].parent
-        detector = PersonDetector(folder, self.model, device, pick_dtype(device, self.precision))
+        detector = self._detector(device)
 
         def compute(batch: Batch) -> Arrays:
             boxes = np.zeros((len(batch.frames), SLOTS, 4), np.float32)
@@ -127,3 +144,13 @@ class Boxes(KeyFrameExtractor):
             return {"boxes": boxes, "scores": scores, "valid": valid}
 
         return compute
+
+    def _detector(self, device: "torch.device") -> Any:
+        if self.mmdet_config:
+            from pipeline.networks.mmdet_detector import MmdetDetector
+
+            return MmdetDetector(self._mmdet, self.weight_files()[0], self.model, device)
+        from pipeline.devices import pick_dtype
+        from pipeline.networks.detector import PersonDetector
+
+        return PersonDetector(self.weight_files()[0].parent, self.model, device, pick_dtype(device, self.precision))

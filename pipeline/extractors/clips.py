@@ -40,10 +40,14 @@ class ClipExtractor(Extractor):
             return StretchedWindows(self.clips, self.window, self.stride, self.hop)
         return Windows(self.fps, self.window, self.stride, None if self.clips else self.hop, self.clips, self.centered)
 
+    @property
+    def side(self) -> int:
+        return SIDE
+
     def frame_view(self, size: Size) -> View:
         if self.view == "full":
-            return View((SIDE, SIDE))
-        return View(scaled(size, SIDE_BEFORE_CROP / min(size)), crop=(SIDE, SIDE))
+            return View((self.side, self.side))
+        return View(scaled(size, SIDE_BEFORE_CROP * self.side / SIDE / min(size)), crop=(self.side, self.side))
 
     def settings(self) -> dict[str, Any]:
         return {**super().settings(), "view": self.view}

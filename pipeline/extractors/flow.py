@@ -30,6 +30,7 @@ FLOWNET2_TERMS = (
 )
 MAGNITUDE_SHRINK = 4
 
+FlowModel = Literal["flownet2", "raft", "raft-small", "dis"]
 Estimate = Callable[[np.ndarray], np.ndarray]  # (pairs, 2, height, width, RGB) to (pairs, 2, height, width) pixels
 
 
@@ -43,9 +44,7 @@ class Flow(FrameExtractor):
     gpu_batch_size = 8
     cheaper = "--model dis, fewer --frames, or a smaller --size"
 
-    model: Literal["flownet2", "raft", "raft-small", "dis"] = option(
-        "flownet2", "flownet2 is for research only; dis needs no weights."
-    )
+    model: FlowModel = option("flownet2", "flownet2 is for research only; dis needs no weights.")
     vectors: bool = option(False, "Also store the full-size (u, v) fields: 33 times the disk space.")
     remove_camera_motion: bool = option(False, "Subtract each frame's median (u, v), which is a pan's.")
     weights: str | None = option(None, "NVIDIA's, ptlflow's or mmflow's FlowNet2 file, or torchvision's RAFT file.")

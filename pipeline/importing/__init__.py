@@ -19,7 +19,7 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 from data_manifests.segments import read_segments
-from pipeline.extraction import read_boxes
+from pipeline.feeding import read_boxes
 from pipeline.frame_reading import opened
 from pipeline.importing import layouts
 from pipeline.importing.files import loaders_of
@@ -75,7 +75,9 @@ def import_features(
                 arrays = layouts.main_array(value, channels_first, of_actors=bool(boxes))
                 arrays["times"] = _times(view, row, len(next(iter(arrays.values()))), fps, spread)
             if found_boxes:
-                arrays = layouts.with_boxes(arrays, read_boxes(view, found_boxes, row.id))
+                arrays = layouts.with_boxes(
+                    arrays, read_boxes(view.cache, found_boxes, view.sources_of(found_boxes).get(row.id))
+                )
         except InputError as error:
             outcome.failures[row.id] = str(error).removeprefix(f"{view.manifest.name_of(row)}: ")
             continue

@@ -31,7 +31,9 @@ class ImageBackbone:
     def __init__(self, name: str, size: Size, weights: Path | None) -> None:
         published = _published(name)
         self.name, self.mean, self.std = name, published.mean, published.std
-        self._network = _create(name, {"img_size": size} if published.fixed_input_size else {}, weights)
+        self._network = _create(
+            name, {"img_size": size} if published.fixed_input_size else {}, weights, {"features_only": True}
+        )
         self.stage_names: list[str] = self._network.feature_info.module_name()
         self.widths: list[int] = self._network.feature_info.channels()
         self.channels_last = str(getattr(self._network, "output_fmt", "")).endswith("NHWC")
@@ -72,6 +74,14 @@ class ImageBackbone:
         return [nn.Sequential(*modules) for modules in stages[:-1]]
 
 
+def pooled_model(name: str, weights: Path) -> tuple[nn.Module, timm.models.PretrainedCfg]:
+    """For frames of 224 x 224, up to the vector before its classifier."""
+    published = _published(name)
+    return _create(
+        name, {"img_size": 224} if published.fixed_input_size else {}, weights, {"num_classes": 0}
+    ), published
+
+
 class _OneOutput(nn.Module):
     def __init__(self, network: nn.Module, output: int, channels_last: bool) -> None:
         super().__init__()
@@ -94,7 +104,7 @@ def _published(name: str) -> timm.models.PretrainedCfg:
     return published
 
 
-def _create(name: str, options: dict, weights: Path | None) -> Any:
+def _create(name: str, options: dict, weights: Path | None, ending: dict) -> Any:
     if weights:
         options = {
             **options,
@@ -102,13 +112,13 @@ def _create(name: str, options: dict, weights: Path | None) -> Any:
             "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False},
         }
     try:
-        network = timm.create_model(name, features_only=True, **options)
-        if weights and type(network) is not timm.models.FeatureListNet:
+        network = timm.create_model(name, **ending, **options)
+        if weights and "features_only" in ending and type(network) is not timm.models.FeatureListNet:
             timm.create_model(name, **options)  # some feature networks ignore missing tensors; a whole one does not
         return network
     except Exception as error:  # unpickling a foreign file can raise nearly anything
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(
-            f"timm cannot make feature maps with {name}{f' and the weights in {weights}' if weights else ''}: "
+            f"timm cannot make features with {name}{f' and the weights in {weights}' if weights else ''}: "
             f"{reason} Check --model, --size and --weights."
         ) from error

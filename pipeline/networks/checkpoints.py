@@ -13,25 +13,29 @@ from data_manifests import InputError
 class Checkpoint:
     """Named tensors. Asking for one that is absent, or of another shape, is the user's wrong file."""
 
-    def __init__(self, tensors: dict[str, torch.Tensor], description: str) -> None:
-        self.tensors, self.description = tensors, description
+    def __init__(self, tensors: dict[str, torch.Tensor], description: str, meta: Any = None) -> None:
+        self.tensors, self.description, self.meta = tensors, description, meta if isinstance(meta, dict) else {}
 
     @classmethod
-    def read(cls, path: Path, network: str) -> "Checkpoint":
+    def read(cls, path: Path, network: str, skip_objects: bool = False) -> "Checkpoint":
+        """`skip_objects` puts an empty stand-in for each class or function that the file names."""
         saved: Any
         try:
             if path.suffix == ".safetensors":
                 saved = safetensors.torch.load_file(path)
             else:
-                saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-            named = saved.get("state_dict", saved).items()
+                is_archive, serialization = zipfile.is_zipfile(path), torch.serialization
+                foreign = serialization.get_unsafe_globals_in_checkpoint(path) if skip_objects and is_archive else []
+                with serialization.safe_globals([(_stand_in(), name) for name in foreign]):
+                    saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive)
+            named = saved.get("state_dict", saved.get("model_state", saved)).items()
             tensors = {name.removeprefix("module."): value for name, value in named if torch.is_tensor(value)}
         except Exception as error:  # unpickling a foreign file can raise nearly anything
             raise InputError(
                 f"{path} cannot be read as {network} weights: it is damaged, or holds more than tensors "
                 f"({type(error).__name__}). Give --weights a PyTorch state dict or a .safetensors file."
             ) from error
-        return cls(tensors, f"{path} does not hold {network} weights")
+        return cls(tensors, f"{path} does not hold {network} weights", saved.get("meta"))
 
     def load_into(self, module: torch.nn.Module, prefix: str = "") -> None:
         tensors = {
@@ -48,3 +52,7 @@ class Checkpoint:
             found = tuple(tensor.shape)
             raise InputError(f"{self.description}: {name} is {found}, not {shape}. Check --weights and --model.")
         return tensor.float()
+
+
+def _stand_in() -> type:
+    return type("StandIn", (), {"__init__": lambda *_: None, "__setstate__": lambda *_: None})

@@ -24,9 +24,10 @@ BRANCHES = {
 
 
 class I3D(nn.Module):
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, channels: int = 3) -> None:
+        """The flow stream has two channels."""
         super().__init__()
-        checkpoint.take(_unit_names(checkpoint, "conv3d_1a_7x7")[0], 64, 3, 7, 7, 7)  # not the flow stream's
+        checkpoint.take(_unit_names(checkpoint, "conv3d_1a_7x7")[0], 64, channels, 7, 7, 7)
         self.stem = Conv(*_unit(checkpoint, "conv3d_1a_7x7"), stride=2, padding=(0, 0, 0), activation="relu")
         layers: list[nn.Module] = [MaxPool((1, 3, 3), (1, 2, 2))]
         layers += [Conv(*_unit(checkpoint, name), activation="relu") for name in ("conv3d_2b_1x1", "conv3d_2c_3x3")]
@@ -35,7 +36,7 @@ class I3D(nn.Module):
         self.layers = nn.Sequential(*layers)
 
     def forward(self, clips: Tensor) -> Tensor:
-        """(batch, frames, height, width, RGB) in -1..1 to (batch, 1024)."""
+        """(batch, frames, height, width, channels) in -1..1 to (batch, 1024)."""
         return self.maps(clips).mean((2, 3, 4), dtype=torch.float32)
 
     def maps(self, clips: Tensor) -> Tensor:

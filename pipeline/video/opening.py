@@ -47,9 +47,7 @@ class Video:
         self.used = np.empty(0, int)
         if self.holds != (wanted := _identity(path, stamp, source)):
             self.holds = None
-            for _, value in self._ask(
-                "open", path.absolute(), stamp.signature, stamp.frames, source.folder_fps, threads
-            ):
+            for _, value in self._ask("open", *wanted[:2], stamp.frames, source.folder_fps, threads):
                 self.size, self.edges = value
             self.holds = wanted
 
@@ -147,7 +145,7 @@ def stop_decoders() -> None:
 
 
 def _identity(path: Path, stamp: Stamp, source: Source) -> tuple:
-    return path.absolute(), stamp.signature, source.folder_fps
+    return path.absolute(), stamp.signature + stamp.inodes, source.folder_fps
 
 
 def _take(identity: tuple) -> Video:

@@ -4,7 +4,7 @@ Flow enters only the loss, so prediction needs none.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from data_manifests import InputError
 from data_manifests.options import option
+from heads import distributed
 from heads.data.examples import Batch
 from heads.data.roles import FLOW, Needs
 from heads.models.base import kaiming_linear
@@ -92,7 +93,8 @@ class Flaming(Dfwsgar):
                 losses["token"] = token_loss(tokens.float(), settings.token_loss, settings.temperature)
             if settings.flow_loss != "off":
                 flow = F.adaptive_avg_pool2d(batch["flow"].float(), (attention.shape[-2], attention.shape[-1]))
-                by_frame = flow_loss(self.guided(attention), flow, settings.flow_loss, settings.temperature)
+                others = distributed.of_the_others(flow[batch["counts"]] if "counts" in batch else flow)
+                by_frame = flow_loss(self.guided(attention), flow, settings.flow_loss, settings.temperature, others)
                 # A few clips are soon all classified with confidence, and the paper's weight then ends the guidance.
                 doubt = 1 - logits.detach().softmax(-1).amax(-1, keepdim=True)
                 losses["flow"] = (
@@ -122,13 +124,16 @@ class Flaming(Dfwsgar):
         return self.group_convs(related.detach() if self.settings.stop_gradient else related).mean(1)
 
 
-def flow_loss(attention: Tensor, flow: Tensor, kind: str, temperature: float) -> Tensor:
-    """(blocks, clips, T, H, W) against (clips, T, H, W), to (clips, T). All other frames in the batch are negatives."""
+def flow_loss(attention: Tensor, flow: Tensor, kind: str, temperature: float, others: Sequence[Tensor] = ()) -> Tensor:
+    """(blocks, clips, T, H, W) against (clips, T, H, W), to (clips, T).
+
+    All other frames in the batch are negatives, and so are those of `others`, the flow in the other processes.
+    """
     anchors, maps = attention.flatten(1, 2).flatten(2), flow.flatten(0, 1).flatten(1)
     if kind == "l1":
         rows = (anchors - F.normalize(maps, p=1, dim=-1, eps=NORM_FLOOR)).abs().sum(-1)
     else:
-        rows = _contrast(_cosines(anchors, maps) / temperature)
+        rows = _contrast(_cosines(anchors, torch.cat([flow, *others]).flatten(0, 1).flatten(1)) / temperature)
     return rows.mean(0).view(flow.shape[:2])
 
 
@@ -151,5 +156,5 @@ def _contrast(scores: Tensor) -> Tensor:
     positives = scores.diagonal(dim1=-2, dim2=-1)
     if scores.shape[-1] < 2:
         return positives * 0
-    diagonal = torch.eye(scores.shape[-1], dtype=torch.bool, device=scores.device)
+    diagonal = torch.eye(*scores.shape[-2:], dtype=torch.bool, device=scores.device)
     return scores.masked_fill(diagonal, -math.inf).logsumexp(-1) - positives

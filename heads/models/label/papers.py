@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from cache.store import FeatureSet
+from heads.models.base import Departure, Undoable
+from heads.models.logo import BFLOAT16
 
 RECIPE = {
     "epochs": 30,
@@ -41,13 +43,15 @@ DRAWN_FROM = {"nba": 72, "volleyball": 10}  # frames of a clip
 BACKBONES = {"nba": ("resnet18",), "volleyball": ("resnet18", "inception_v3")}
 
 
-def departures_of(preset: str, finetune: bool, features: Mapping[str, FeatureSet]) -> list[str]:
+def departures_of(preset: str, finetune: bool, features: Mapping[str, FeatureSet]) -> list[Departure]:
     backbone, flow = features["backbone"], features.get("flow")
     made = backbone.recipe.settings
-    possible = {
+    possible: dict[Departure, bool] = {
         "the epoch is chosen on val, or is the last; the authors of DFWSGAR report their best test epoch": True,
-        "training uses bfloat16 where the hardware gains from it (--set precision=exact)": True,
-        "the backbone is frozen, so no published accuracy applies; the paper trains it (--finetune)": True,
+        BFLOAT16: True,
+        Undoable(
+            "the backbone is frozen, so no published accuracy applies; the paper trains it", "finetune", True
+        ): True,
         "there is no motion block after layer3 (extract with --stage layer3)": (
             preset == "nba" and not finetune and made.get("stage") == "last"
         ),

@@ -79,7 +79,7 @@ class Tsa(ExemplarHead):
             if "maps" in features
             else "there are no maps",
         ]
-        return Preset({}, logo.score_departures(settings.guide, features) + own)
+        return Preset({}, [*logo.score_departures(settings.guide, features), *own])
 
     def prepare(self, train: Sequence[Example]) -> None:
         super().prepare(train)

@@ -12,7 +12,7 @@ from cache.store import FeatureSet
 from data_manifests.options import option
 from heads.data.examples import Batch, Example
 from heads.models import logo
-from heads.models.base import Preset
+from heads.models.base import Preset, Undoable
 from heads.models.score.base import TOP_SCORE, ScoreHead, ScoreSettings
 
 BINS = TOP_SCORE + 1  # one for each point
@@ -47,7 +47,9 @@ class Usdl(ScoreHead):
     @classmethod
     def fit_preset(cls, name: str, settings: UsdlSettings, features: Mapping[str, FeatureSet]) -> Preset:
         departures = logo.score_departures(settings.guide, features)
-        departures.append("the prediction is the distribution's mean, not its most likely bin (--set readout=argmax)")
+        departures.append(
+            Undoable("the prediction is the distribution's mean, not its most likely bin", "readout", "argmax")
+        )
         if settings.guide == "none":
             return Preset({}, [*departures, "no recipe is published without GOAT; lr is the code's default"])
         return Preset({"lr": 1e-5, "weight_decay": 1e-4} if logo.is_swin(features) else {"lr": 7e-6}, departures)

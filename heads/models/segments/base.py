@@ -61,11 +61,9 @@ class Segmenter(Head):
 
     @classmethod
     def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:
-        departures = [logo.SELECTION, "the paper gives neither its rate of rows nor which labels count as background"]
-        departures += [logo.BFLOAT16] * (cls.defaults_for(features).get("precision") != "exact")
-        if settings.guide != "none":
-            departures.append("how GOAT joins a segmenter is our design; the paper gives no method")
-        return Preset({}, departures + logo.GUIDES.get(settings.guide, []))
+        own = ["the paper gives neither its rate of rows nor which labels count as background"]
+        own += ["how GOAT joins a segmenter is our design; the paper gives no method"] * (settings.guide != "none")
+        return Preset({}, [logo.SELECTION, logo.BFLOAT16, *own, *logo.GUIDES.get(settings.guide, [])])
 
     def rate_shares(self) -> dict[str, float]:
         return {"encoder.graph.": self.settings.graph_lr}

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from cache.store import FeatureSet
 from data_manifests.options import option
 from heads.data.examples import Example, collate
-from heads.models.base import Preset
+from heads.models.base import Preset, Undoable
 from heads.models.segments.base import PLAIN, Segmenter, SegmenterSettings
 from heads.models.segments.layers import CHANNELS, Stage, run_stages, stage_loss
 
@@ -40,7 +40,7 @@ class Sstda(Segmenter):
 
     @classmethod
     def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:
-        own = "it does not adapt to the test videos, as its authors' code does (--set adapt_to=test)"
+        own = Undoable("it does not adapt to the test videos, as its authors' code does", "adapt_to", "test")
         return Preset({}, [*super().fit_preset(name, settings, features).departures, own])
 
     @property

@@ -1,0 +1,5 @@
+"""For `torchrun -m heads train ...`."""
+
+from heads.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""What several commands share: their app, some options, and how results are written."""
+
+import logging
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cache.files import write_bytes
+from data_manifests import InputError
+from pipeline.terminal import (
+    new_app,
+    print_table,
+)
+
+if TYPE_CHECKING:
+    pass
+
+log = logging.getLogger("groupact")
+app = new_app("Train small models on cached features, and report honestly how good they are.")
+
+ExtractOption = Annotated[bool, typer.Option("--extract", help="Extract missing features first.")]
+RunArgument = Annotated[Path, typer.Argument(help="A finished run's folder.")]
+RunManifestOption = Annotated[Path | None, typer.Option("--manifest", help="[default: the run's own]")]
+RunCacheOption = Annotated[
+    Path | None, typer.Option("--cache", envvar="GROUPACT_CACHE", help="[default: the run's own]")
+]
+WeightsOption = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A backbone's weights, if they have moved. May be repeated.")
+]
+OutOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write to a new file, in the format of its name.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    csv = "csv"
+    latex = "latex"
+    json = "json"
+
+
+FORMAT_OF_SUFFIX = {".md": Format.markdown, ".csv": Format.csv, ".tex": Format.latex, ".json": Format.json}
+
+
+def format_for(asked: Format | None, out: Path | None, for_files: tuple[Format, ...]) -> Format:
+    if not out:
+        return asked or Format.table
+    if out.exists():
+        raise InputError(f"{out} already exists, and will not be overwritten. Choose another --out, or delete it.")
+    if (format := asked or FORMAT_OF_SUFFIX.get(out.suffix.lower())) not in for_files:
+        suffixes = [suffix for suffix, each in FORMAT_OF_SUFFIX.items() if each in for_files]
+        raise InputError(f"--out {out} must end in {' or '.join(suffixes)}.")
+    return Format(str(format))
+
+
+def emit(text: str, out: Path | None) -> None:
+    if not out:
+        print(text, end="")
+        return
+    write_bytes(out, text.encode())
+    log.info(f"Wrote {out}")
+
+
+def print_tables(tables: list[list[list[str]]], sentences: list[str]) -> None:
+    for table in tables:
+        print_table(table)
+        print()
+    print("\n".join(sentences))

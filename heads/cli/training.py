@@ -1,0 +1,173 @@
+"""The commands that train and score."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cache import DEFAULT_CACHE
+from data_manifests import DEFAULT_MANIFEST
+from data_manifests.options import parse_assignments
+from heads.cli.common import (
+    ExtractOption,
+    RunArgument,
+    RunCacheOption,
+    RunManifestOption,
+    WeightsOption,
+    app,
+    print_tables,
+)
+from pipeline.terminal import (
+    CacheOption,
+    DeviceOption,
+    JsonOption,
+    ManifestOption,
+    RecordOption,
+    is_helper,
+    open_view,
+    reporting,
+)
+
+if TYPE_CHECKING:
+    from heads.runs import Run
+
+log = logging.getLogger("groupact")
+
+HEADS_HELP = (
+    "Scores: goat, usdl, core, tsa, action-net, ridge. Labels: flaming, dfwsgar, pool. "
+    "Segments: mstcn, asformer, asrf, sstda, per-row. Polygons: formation, per-patch."
+)
+
+
+@app.command()
+@reporting
+def train(
+    head: Annotated[str, typer.Argument(help=HEADS_HELP)],
+    backbone: Annotated[
+        str, typer.Option(help="NAME or NAME@KEY of the features, such as i3d or resnet18; a+b joins several.")
+    ],
+    actors: Annotated[str, typer.Option(help="NAME or NAME@KEY of the actor features, for goat.")] = "actors",
+    flow: Annotated[str, typer.Option(help="NAME or NAME@KEY of the flow, for flaming.")] = "flow",
+    maps: Annotated[str, typer.Option(help="NAME or NAME@KEY of the maps, for tsa.")] = "i3d-maps",
+    target: Annotated[str | None, typer.Option(help="The column to learn. [default: score or label]")] = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/HEAD-BACKBONE-N]")] = None,
+    preset: Annotated[str | None, typer.Option(help="A paper's sizes and recipe: logo, nba or volleyball.")] = None,
+    extract: ExtractOption = False,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="Never changes the split.")] = 0,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="Train this many times, from --seed up.")] = 1,
+    folds: Annotated[
+        int | None, typer.Option(min=2, max=1000, help="Cross-validate by group, outside any test split.")
+    ] = None,
+    report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the training videos.")] = None,
+    lr: Annotated[float | None, typer.Option(help="Learning rate.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Videos in a step.")] = None,
+    finetune: Annotated[bool, typer.Option("--finetune", help="Train the backbone too, from the videos.")] = False,
+    train_on: Annotated[str | None, typer.Option(help="train, or train+val to keep the last epoch.")] = None,
+    regressor: Annotated[
+        str | None, typer.Option(help="For goat: usdl, core, tsa or action-net. [default: usdl]")
+    ] = None,
+    guide: Annotated[str | None, typer.Option(help="GOAT's guide: group, self, formation or segmentation.")] = None,
+    guide_run: Annotated[Path | None, typer.Option(help="The trained run behind the last two guides.")] = None,
+    background: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Also count this label as background. May be repeated.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="OPTION=VALUE", help="Any option of the head.")
+    ] = None,
+    as_json: JsonOption = False,
+    device: DeviceOption = None,
+    manifest: ManifestOption = DEFAULT_MANIFEST,
+    cache: CacheOption = DEFAULT_CACHE,
+    record: RecordOption = None,
+) -> None:
+    """Train a head, and score it beside a linear baseline."""
+    flags = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "regressor": regressor, "guide": guide}
+    flags |= {"finetune": finetune or None, "train_on": train_on, "background": ",".join(background or []) or None}
+    options = {name: value for name, value in flags.items() if value is not None} | parse_assignments(assignments or [])
+    view = open_view(manifest, cache, record)
+    from heads import distributed, experiment
+
+    run = experiment.train(
+        view,
+        head,
+        backbone,
+        actors=actors,
+        flow=flow,
+        maps=maps,
+        guide_run=guide_run,
+        target=target,
+        out=out,
+        preset=preset,
+        options=options,
+        seed=seed,
+        seeds=seeds,
+        folds=folds,
+        report=report,
+        device=device,
+        extract=_consent(extract),
+    )
+    distributed.leave()
+    if is_helper():
+        return
+    if as_json:
+        print(json.dumps(run.metrics, indent=2))
+        log.info(f"Saved the run in {run.path}")
+    else:
+        _print_run(run)
+
+
+@app.command("eval")
+@reporting
+def evaluate(
+    run: RunArgument,
+    manifest: RunManifestOption = None,
+    cache: RunCacheOption = None,
+    record: RecordOption = None,
+    extract: ExtractOption = False,
+    weights: WeightsOption = None,
+    device: DeviceOption = None,
+) -> None:
+    """Print a run's metrics on a manifest's val and test videos, as JSON. The run is not changed."""
+    from heads import experiment
+    from heads.runs import RunFolder
+
+    manifest, cache = RunFolder(run).locate(manifest, cache)
+    log.info(f"Evaluating {run} on {manifest}, with the cache {cache}")
+    view = open_view(manifest, cache, record)
+    metrics = experiment.evaluate(run, view, device=device, extract=_consent(extract), weights=weights or [])
+    print(json.dumps(metrics, indent=2))
+
+
+@app.command()
+@reporting
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the demo's videos, cache and runs.")] = Path(
+        "groupact-demo"
+    ),
+    cache: Annotated[Path | None, typer.Option(envvar="GROUPACT_CACHE", help="[default: inside --out]")] = None,
+    device: DeviceOption = None,
+) -> None:
+    """Draw small scored group videos, extract their features and train GOAT on them."""
+    from heads.demo import next_steps, run_demo
+
+    run = run_demo(out, cache, device)
+    _print_run(run)
+    print(f"\n{next_steps(out, cache, run)}\n\nOpen the report in a browser:\n{run.report.absolute()}")
+
+
+def _consent(given: bool) -> Callable[[str], bool]:
+    def ask(missing: str) -> bool:
+        at_terminal = sys.stdin.isatty() and sys.stderr.isatty()
+        return given or (at_terminal and typer.confirm(f"{missing}\nExtract them now?", err=True))
+
+    return ask
+
+
+def _print_run(run: "Run") -> None:
+    print_tables(run.task.tables(run.head, run.metrics), run.verdict())
+    print(f"Saved the run in {run.path}" + f"; its report is {run.report}" * run.report.exists())

@@ -1,0 +1,11 @@
+"""The `pipe` command. Heavy imports wait until a command needs them."""
+
+from pipeline.cli import data, extracting, keeping  # noqa: F401  (each adds its commands)
+from pipeline.cli.app import app
+from pipeline.terminal import run_app
+
+__all__ = ["app", "main"]
+
+
+def main() -> None:
+    run_app(app)

@@ -1,0 +1,104 @@
+"""The manual's commands. The walk-throughs are run, with tiny stand-ins for the networks; the rest are parsed."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+
+import heads.cli
+import pipeline.cli
+from data_manifests import read_manifest
+from data_manifests.table import write_table
+from pipeline.extractors import EXTRACTORS
+from pipeline.video.base import View
+from tests.support import finish, start, succeed
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAMS = {"pipe": typer.main.get_command(pipeline.cli.app), "heads": typer.main.get_command(heads.cli.app)}
+SHAPES = {
+    "i3d": {"features": (12,)},
+    "swin": {"features": (12,)},
+    "actors": {"features": (2, 6), "boxes": (2, 4), "valid": (2,)},
+    "boxes": {"boxes": (2, 4), "valid": (2,)},
+    "maps": {"maps": (4, 2, 2)},
+}
+
+
+def commands_in(page, inline=False):
+    text = page.read_text(encoding="utf-8")
+    lines = (
+        re.findall(r"^    +(?:.* -m )?((?:pipe|heads) .*)", text, re.M)
+        + re.findall(r"`((?:pipe|heads) [^`]*)`", text) * inline
+    )
+    return [command.partition("  #")[0].strip() for line in lines for command in line.split(" && ")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_and_option_that_is_named_exists_and_every_link_leads_somewhere(page):
+    for command in commands_in(page, inline=True):
+        program, name, *_ = command.split()
+        known = PROGRAMS[program] if name.startswith("-") else PROGRAMS[program].commands[name]
+        options = {
+            "--help",
+            *(each for parameter in known.params for each in [*parameter.opts, *parameter.secondary_opts]),
+        }
+        assert set(re.findall(r"(?<![\w-])--[\w-]+", command)) <= options, command
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles], (
+            anchor
+        )
+
+
+@pytest.fixture
+def tiny_networks(monkeypatch):
+    def load(extractor, device):
+        def compute(batch):
+            rows = len(batch.frames) * max(1, batch.frames.shape[1] // 4 * (extractor.kind == "maps"))
+            colours = np.resize(batch.frames.mean((1, 2, 3)) / 255, (rows, 3))
+            arrays = {
+                name: np.stack([np.resize(each, shape) for each in colours])
+                for name, shape in SHAPES[extractor.kind].items()
+            }
+            return {name: array > 0 if name == "valid" else array.astype(np.float32) for name, array in arrays.items()}
+
+        return compute
+
+    for kind in map(EXTRACTORS.get, SHAPES):
+        monkeypatch.setattr(kind, "load", load)
+        monkeypatch.setattr(kind, "weight_files", lambda self: [])
+        monkeypatch.setattr(kind, "frame_view", lambda self, size: View((8, 8)))
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "your-videos.md"], ids=lambda page: page.name)
+def test_the_walk_throughs_run(page, scenes_folder, tiny_networks):
+    shutil.copytree(scenes_folder / "videos", "videos")
+    shutil.copy(scenes_folder / "halves.csv", ".")
+    for name in ("tomorrow.mp4", "match.mp4"):
+        shutil.copy("videos/0.mp4", name)
+    rows = read_manifest(scenes_folder / "manifest.csv").rows
+    columns = ["File", "Total", "label", "segments", "Match"]
+    write_table(
+        Path("scores.csv"), columns, [(row.video, row.score, row.label, row.segments, row.group) for row in rows]
+    )
+    commands = commands_in(page)
+    assert len(commands) > 3
+    for command in commands:
+        quicker = " --epochs 1" * command.startswith("heads train") + " --size 64x64" * (" flow" in command)
+        succeed(command + quicker)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_version_and_shell_completion(program, monkeypatch):
+    assert re.fullmatch(r"groupact \d+\.\d+\.\d+\n", succeed(f"{program} --version").stdout)
+    monkeypatch.setenv(f"_{program.upper()}_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"{program} pr")
+    monkeypatch.setenv("COMP_CWORD", "1")
+    named = f"import sys; sys.argv[0] = '{program}'; sys.modules['__main__'].__package__ = None"
+    assert finish(start(program, named))[1].split() == ["prune" if program == "pipe" else "predict"]
