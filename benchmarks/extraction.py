@@ -85,11 +85,11 @@ def networks(shared: Path, folder: Path) -> Iterator[Row | str]:
 
     peer = _peer("timm", timm.create_model("resnet18", features_only=True), (1, 3, 720, 1280))
     yield _beside("ResNet-18 maps, 720p", Maps(size="720x1280", frames="150"), video, peer, folder)
-    extractor = Boxes(short_side=750, clips=60)
+    extractor = Boxes(short_side=750, clips=200)
     detr = transformers.AutoModelForObjectDetection.from_pretrained(extractor.weight_files()[0].parent)
     yield _beside("DETR frame, 750x1333", extractor, video, _peer("transformers", detr, (1, 3, 750, 1333)), folder)
     inception = timm.create_model("inception_v3", features_only=True, out_indices=(2, 3))
-    yield _beside("Inception patches", Patches(step=5), video, _peer("timm", inception, (1, 3, 275, 275)), folder)
+    yield _beside("Inception patches", Patches(step=2), video, _peer("timm", inception, (1, 3, 275, 275)), folder)
 
 
 def together(shared: Path, folder: Path) -> Iterator[Row]:

@@ -91,10 +91,8 @@ class Stepper:
             )
 
     def _passes(self, batch: Batch, videos: int, progress: float) -> Iterator[Tensor]:
-        in_bfloat16, counts = (
-            pick_dtype(self.device, self.settings.precision) == torch.bfloat16,
-            distributed.rank() < videos,
-        )
+        allowed = pick_dtype(self.device, self.settings.precision) == torch.bfloat16
+        in_bfloat16, counts = allowed and self.head.gains_from_bfloat16(batch), distributed.rank() < videos
         for first in range(0, len(batch["index"]), self.piece):
             piece = {name: tensor[first : first + self.piece] for name, tensor in batch.items()}
             piece["counts"] = torch.full_like(piece["index"], counts, dtype=torch.bool)

@@ -59,6 +59,11 @@ def test_fast_stays_close_to_exact_on_real_video(two_people, hub_models, i3d_wei
         rows = exact.get("valid", slice(None))
         assert exact["features"].shape == shape
         assert cosines(exact["features"][rows], fast["features"][rows]).min() >= 0.999
+    for stage, array in [("maps --frames 2", "maps"), ("patches --step 60", "patches")]:
+        for precision in ("exact", "fast"):
+            succeed(f"pipe extract-{stage} --precision {precision} --name {array}-{precision} --device {device}")
+        exact, fast = (entry(f"{array}-{precision}", "hug")[array] for precision in ("exact", "fast"))
+        assert cosines(exact.reshape(len(exact), -1), fast.reshape(len(fast), -1)).min() >= 0.999
     clips, keys = entry("i3d-fast", "hug")["times"], entry("actors-fast", "hug")["times"]
     np.testing.assert_allclose(keys.mean(axis=1), clips.mean(axis=1), atol=0.05)
 

@@ -102,6 +102,10 @@ class Head(nn.Module):
         """The share of the learning rate for parameters whose names begin so."""
         return {}
 
+    def gains_from_bfloat16(self, batch: Batch) -> bool:
+        """Where `precision` allows it."""
+        return True
+
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse examples, of any split, that these settings cannot take."""
 

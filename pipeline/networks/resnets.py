@@ -25,16 +25,16 @@ def fuse_resnets(network: nn.Module) -> None:
             convs = [each for each in parts if isinstance(each, Conv)]
             if all(type(each) in (Conv, nn.Identity, nn.ReLU) for each in parts):
                 network.set_submodule(name, _Block(convs, getattr(block, "downsample", None)))
-    names, leaves = zip(
-        *((name, each) for name, each in network.named_modules() if not list(each.children())), strict=True
-    )
-    for place, stem in enumerate(leaves):
-        if isinstance(stem, Conv) and list(map(type, leaves[place + 1 : place + 4])) == [
-            nn.Identity,
-            nn.ReLU,
-            nn.MaxPool2d,
-        ]:
-            pool = leaves[place + 3]
+    _fuse_stems(network)
+
+
+def _fuse_stems(network: nn.Module) -> None:
+    leaves = {name: each for name, each in network.named_modules() if not list(each.children())}
+    names, modules = list(leaves), list(leaves.values())
+    for place, stem in enumerate(modules):
+        following = modules[place + 1 : place + 4]
+        if isinstance(stem, Conv) and list(map(type, following)) == [nn.Identity, nn.ReLU, nn.MaxPool2d]:
+            pool = following[-1]
             if (pool.kernel_size, pool.stride, pool.padding, pool.ceil_mode) == (3, 2, 1, False):
                 stem.activation = "relu"
                 network.set_submodule(names[place + 2], nn.Identity())

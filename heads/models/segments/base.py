@@ -22,6 +22,7 @@ from heads.tasks.segments import SegmentSettings, SegmentsTask
 
 ROWS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
 KEPT_CHANNELS = 32  # at least, under dropout: narrow features have no channels to spare
+BFLOAT16_FROM_ROWS = 256  # with fewer, a CPU spends more on the casts than it saves
 PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "splice": 0.0}
 
 
@@ -67,6 +68,10 @@ class Segmenter(Head):
 
     def rate_shares(self) -> dict[str, float]:
         return {"encoder.graph.": self.settings.graph_lr}
+
+    def gains_from_bfloat16(self, batch: Batch) -> bool:
+        rows = batch["rows"]
+        return bool(self.encoder) or not rows.is_cpu or rows.shape[1] >= BFLOAT16_FROM_ROWS * int(self.stride)
 
     def check(self, examples: Sequence[Example]) -> None:
         if self.encoder:
