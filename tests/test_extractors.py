@@ -59,13 +59,18 @@ def test_fast_stays_close_to_exact_on_real_video(two_people, hub_models, i3d_wei
         rows = exact.get("valid", slice(None))
         assert exact["features"].shape == shape
         assert cosines(exact["features"][rows], fast["features"][rows]).min() >= 0.999
-    for stage, array in [("maps --frames 2", "maps"), ("patches --step 60", "patches")]:
-        for precision in ("exact", "fast"):
-            succeed(f"pipe extract-{stage} --precision {precision} --name {array}-{precision} --device {device}")
-        exact, fast = (entry(f"{array}-{precision}", "hug")[array] for precision in ("exact", "fast"))
-        assert cosines(exact.reshape(len(exact), -1), fast.reshape(len(fast), -1)).min() >= 0.999
     clips, keys = entry("i3d-fast", "hug")["times"], entry("actors-fast", "hug")["times"]
     np.testing.assert_allclose(keys.mean(axis=1), clips.mean(axis=1), atol=0.05)
+
+
+@pytest.mark.parametrize("model", ["resnet18", "inception_v3", "i3d", None])
+def test_fast_maps_and_patches_stay_close_to_exact_on_real_video(model, two_people, hub_models, i3d_weights, device):
+    stage, array = (f"maps --frames 2 --model {model}", "maps") if model else ("patches --step 60", "patches")
+    stage += f" --weights {i3d_weights}" * (model == "i3d")
+    for precision in ("exact", "fast"):
+        succeed(f"pipe extract-{stage} --precision {precision} --name {precision} --device {device}")
+    exact, fast = (entry(precision, "hug")[array] for precision in ("exact", "fast"))
+    assert cosines(exact.reshape(len(exact), -1), fast.reshape(len(fast), -1)).min() >= 0.999
 
 
 def test_dis_is_accurate_on_rubber_whale(shared):

@@ -35,7 +35,7 @@ class Maps(FrameExtractor):
     """A backbone's feature maps for each sampled frame, stored under the model's name."""
 
     kind = "maps"
-    version = 1
+    version = 2
     presets = {"nba": {**PAPER_FRAMES["nba"], "stage": "layer3"}, "volleyball": PAPER_FRAMES["volleyball"]}  # noqa: RUF012
     cheaper = "fewer --frames, or a smaller --size"
     bulky = True
@@ -100,11 +100,13 @@ class Maps(FrameExtractor):
         return compute
 
     def _load_timm(self, device: "torch.device", dtype: "torch.dtype") -> Network:
+        import torch
+
         from pipeline.networks import backbones, layers
 
         backbone = backbones.ImageBackbone(self.timm_name, self.frame_size, self.weight_files()[0])
         network = backbone.frozen(self.stage, device, dtype)
-        normalise = layers.Normalise(backbone.mean, backbone.std, device, dtype)
+        normalise = layers.Normalise(backbone.mean, backbone.std, device, torch.float32)
         return lambda frames: network(normalise(frames[:, 0]).movedim(-1, 1))
 
     def _load_i3d(self, device: "torch.device", dtype: "torch.dtype") -> Network:

@@ -123,13 +123,12 @@ class Clips(ClipExtractor):
 
         from pipeline.devices import autocast, pick_dtype
         from pipeline.networks import layers, zoos
+        from pipeline.networks.precision import safe_dtype
 
         model = zoos.LOADERS[self.zoo](self.name, self.weight_files()[-1], self.own_frames is not None)
         model.network.eval().requires_grad_(False).to(device)
-        normalise, dtype = (
-            layers.Normalise(model.mean, model.std, device, torch.float32),
-            pick_dtype(device, self.precision),
-        )
+        normalise = layers.Normalise(model.mean, model.std, device, torch.float32)
+        dtype = safe_dtype(model.embed, self.own_frames or 1, self.side, device, pick_dtype(device, self.precision))
 
         def compute(batch: Batch) -> Arrays:
             with autocast(device, dtype):

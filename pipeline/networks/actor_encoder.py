@@ -1,5 +1,7 @@
 """Actor features as in GOAT: two Inception-v3 maps, joined and cropped with RoIAlign."""
 
+from typing import cast
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,6 +11,7 @@ from torchvision.ops import roi_align
 
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.layers import Normalise, fold_norms
+from pipeline.networks.precision import lowered
 
 FINE_TAP, COARSE_TAP = "Mixed_5d", "Mixed_6e"  # 288 x 25 x 25 and 768 x 12 x 12 for a 224 x 224 frame
 CROP_CELLS = 5
@@ -24,10 +27,10 @@ class ActorEncoder:
             checkpoint.load_into(children[name], f"{name}.")
         layers = nn.Sequential(*(children[name] for name in names)).eval().requires_grad_(False)
         fold_norms(layers, torch.zeros(1, 3, 224, 224))
-        layers.to(device, dtype)
+        layers = cast(nn.Sequential, lowered(layers, device, dtype).network)
         split = names.index(FINE_TAP) + 1
         self.to_fine, self.to_coarse = layers[:split], layers[split:]
-        self.normalise = Normalise([0.5] * 3, [0.5] * 3, device, dtype)
+        self.normalise = Normalise([0.5] * 3, [0.5] * 3, device, torch.float32)
 
     def encode(self, frames: np.ndarray, boxes: np.ndarray, whole_crops: bool = False) -> np.ndarray:
         """(frames, height, width, RGB) and (frames, actors, 4) boxes in 0..1 to (frames, actors, 1056 or 1056 * 25)."""

@@ -1,6 +1,5 @@
 """timm's image models as lists of stages, so that a cache can hold one stage's output and a head can run the rest."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from data_manifests import InputError
-from pipeline.devices import autocast
 from pipeline.networks.layers import fold_norms
+from pipeline.networks.precision import TEST_SIZE, lowered
 from pipeline.networks.resnets import fuse_resnets
 from pipeline.video.base import Size
 
@@ -31,9 +30,8 @@ class ImageBackbone:
     def __init__(self, name: str, size: Size, weights: Path | None) -> None:
         published = _published(name)
         self.name, self.mean, self.std = name, published.mean, published.std
-        self._network = _create(
-            name, {"img_size": size} if published.fixed_input_size else {}, weights, {"features_only": True}
-        )
+        self._fixed_size = size if published.fixed_input_size else None
+        self._network = _create(name, {"img_size": size} if self._fixed_size else {}, weights, {"features_only": True})
         self.stage_names: list[str] = self._network.feature_info.module_name()
         self.widths: list[int] = self._network.feature_info.channels()
         self.channels_last = str(getattr(self._network, "output_fmt", "")).endswith("NHWC")
@@ -43,21 +41,14 @@ class ImageBackbone:
             raise InputError(f"{self.name} has no stage {stage!r}. Its stages: {', '.join(self.stage_names)}.")
         return len(self.stage_names) - 1 if stage == "last" else self.stage_names.index(stage)
 
-    def frozen(self, stage: str, device: torch.device, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    def frozen(self, stage: str, device: torch.device, dtype: torch.dtype) -> nn.Module:
         """The network up to a stage, for inference only."""
         stages, last = self.stages(), self.index(stage)
         network = (nn.Sequential(*stages[: last + 1]) if stages else self.whole(last)).eval().requires_grad_(False)
         if any(timm.models.is_model_in_modules(self.name, [family]) for family in FOLDABLE_FAMILIES):
             fold_norms(network, torch.zeros(1, 3, 96, 96))
             fuse_resnets(network)
-            return network.to(device, dtype)
-        network.to(device)
-
-        def run(frames: Tensor) -> Tensor:
-            with autocast(device, dtype):
-                return network(frames)
-
-        return run
+        return lowered(network, device, dtype, self._fixed_size or TEST_SIZE)
 
     def whole(self, output: int = -1) -> nn.Module:
         return _OneOutput(self._network, output, self.channels_last)
@@ -77,9 +68,8 @@ class ImageBackbone:
 def pooled_model(name: str, weights: Path) -> tuple[nn.Module, timm.models.PretrainedCfg]:
     """For frames of 224 x 224, up to the vector before its classifier."""
     published = _published(name)
-    return _create(
-        name, {"img_size": 224} if published.fixed_input_size else {}, weights, {"num_classes": 0}
-    ), published
+    sized = {"img_size": 224} if published.fixed_input_size else {}
+    return _create(name, sized, weights, {"num_classes": 0}), published
 
 
 class _OneOutput(nn.Module):
