@@ -93,7 +93,7 @@ def networks(shared: Path, folder: Path) -> Iterator[Row | str]:
 
 
 def together(shared: Path, folder: Path) -> Iterator[Row]:
-    """All stages at once, against each on its own with the bare decoding that they then repeat taken off."""
+    """All stages at once, against each on its own with the bare decoding that they then repeat taken off; medians."""
     weights, video = str(seeded_or_real_weights(shared, "i3d")), long_video(shared)
     stages = {
         "i3d": I3D(weights=weights, clips=60),
@@ -102,11 +102,14 @@ def together(shared: Path, folder: Path) -> Iterator[Row]:
     }
     stages |= {"boxes": Boxes(clips=12), "actors": Actors(clips=12)}
     _timed(stages | {"i3d": I3D(weights=weights, clips=1)}, [video], folder, end=1)  # imports
-    ours = _timed(stages, [video], folder)[0]
-    shutil.rmtree(folder / "python_cache")
-    view = open_view(folder / "manifest.csv", folder / "python_cache")
-    alone = sum(seconds(partial(extract, view, {name: each})) for name, each in stages.items())
-    net = alone - (len(stages) - 1) * _bare_decoding(video)
+
+    def one_by_one() -> float:
+        shutil.rmtree(folder / "python_cache")
+        view = open_view(folder / "manifest.csv", folder / "python_cache")
+        alone = sum(seconds(partial(extract, view, {name: each})) for name, each in stages.items())
+        return alone - (len(stages) - 1) * _bare_decoding(video)
+
+    ours, net = np.median([(_timed(stages, [video], folder)[0], one_by_one()) for _ in range(5)], axis=0)
     yield Row("I3D, maps, DIS, boxes and actors of one video", ours, None, "one by one, net of four decodings", net)
 
 

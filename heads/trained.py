@@ -63,10 +63,8 @@ class Trained:
         self, view: CacheView, rows: Sequence[Row], truths: Mapping[str, Any], consent: Consent
     ) -> list[Example]:
         """Of rows outside training. `consent` is asked if an entry turns out to be damaged."""
-        inputs, embed = (
-            Inputs(view, rows, self.needs, consent, str(self.device)),
-            self.guide.embed if self.guide else None,
-        )
+        inputs = Inputs(view, rows, self.needs, consent, str(self.device))
+        embed = self.guide.embed if self.guide else None
         examples = Loader(inputs, self.features_read, self.model.task, truths, embed).load()
         widths_of(examples, self.saved["widths"])
         self.model.task.warn(examples)

@@ -5,25 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_manifests import InputError
-from pipeline.extractors import (
-    I3D,
-    Actors,
-    Boxes,
-    Clips,
-    Extractor,
-    Flow,
-    I3DFlow,
-    Maps,
-    Swin,
-    actors,
-    boxes,
-    flow,
-    i3d,
-    maps,
-    swin,
-)
-from pipeline.extractors.i3d_flow import KINETICS_FLOW
-from pipeline.extractors.zoo import PYTORCHVIDEO
+from pipeline.extractors import Extractor, actors, boxes, flow, i3d, i3d_flow, maps, swin, zoo
 from pipeline.weights import HubWeights, UrlWeights
 
 SWIN_WIDTHS = {"swin-t": 768, "swin-s": 768, "swin-b": 1024}
@@ -52,26 +34,26 @@ class Model:
 
 def models() -> list[Model]:
     listed = [
-        Model("i3d", 1024, "Apache-2.0", i3d.KINETICS, I3D()),
-        Model("i3d-flow", 1024, "Apache-2.0", KINETICS_FLOW, I3DFlow()),
+        Model("i3d", 1024, "Apache-2.0", i3d.KINETICS, i3d.I3D()),
+        Model("i3d-flow", 1024, "Apache-2.0", i3d_flow.KINETICS_FLOW, i3d_flow.I3DFlow()),
     ]
     for name, width in SWIN_WIDTHS.items():
-        listed.append(Model(name, width, TORCHVISION, swin.KINETICS[name], Swin.configure({"model": name})))
-        inflated = Swin.configure({"model": name, "weights": "imagenet"})
+        listed.append(Model(name, width, TORCHVISION, swin.KINETICS[name], swin.Swin.configure({"model": name})))
+        inflated = swin.Swin.configure({"model": name, "weights": "imagenet"})
         listed.append(Model(f"{name}-imagenet", width, "MIT", swin.IMAGENET[name], inflated))
-    for name, each in PYTORCHVIDEO.items():
-        listed.append(Model(name, each.width, "Apache-2.0", each.weights, Clips(model=f"pytorchvideo:{name}")))
+    for name, each in zoo.PYTORCHVIDEO.items():
+        listed.append(Model(name, each.width, "Apache-2.0", each.weights, zoo.Clips(model=f"pytorchvideo:{name}")))
     for repo, (width, licence) in ON_THE_HUB.items():
-        listed.append(Model(repo.partition("/")[2], width, licence, HubWeights(repo), Clips(model=f"hf:{repo}")))
+        listed.append(Model(repo.partition("/")[2], width, licence, HubWeights(repo), zoo.Clips(model=f"hf:{repo}")))
     for name, weights in flow.WEIGHTS.items():
         licence = "research only" if name == "flownet2" else TORCHVISION
-        listed.append(Model(name, None, licence, weights, Flow.configure({"model": name})))
+        listed.append(Model(name, None, licence, weights, flow.Flow.configure({"model": name})))
     return [
         *listed,
-        Model("dis", None, "Apache-2.0", None, Flow(model="dis")),
-        Model("resnet18", 512, "Apache-2.0", maps.RESNET18, Maps()),
-        Model("inception_v3", 1056, "Apache-2.0", actors.INCEPTION, Actors()),
-        Model("detr", None, "Apache-2.0", boxes.DETR, Boxes()),
+        Model("dis", None, "Apache-2.0", None, flow.Flow(model="dis")),
+        Model("resnet18", 512, "Apache-2.0", maps.RESNET18, maps.Maps()),
+        Model("inception_v3", 1056, "Apache-2.0", actors.INCEPTION, actors.Actors()),
+        Model("detr", None, "Apache-2.0", boxes.DETR, boxes.Boxes()),
     ]
 
 
@@ -83,7 +65,7 @@ def download(names: Sequence[str]) -> tuple[list[Path], dict[str, str]]:
     files, failures = [], {}
     for name in known if "all" in names else names:
         try:
-            files += (known.get(name) or Clips(model=name)).weight_files()
+            files += (known.get(name) or zoo.Clips(model=name)).weight_files()
         except InputError as error:
             failures[name] = str(error)
     return files, failures

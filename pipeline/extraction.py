@@ -28,9 +28,8 @@ def extract(
     A video that fails is listed in the outcome, and the others go on.
     """
     require_videos(view)
-    return run_stages(
-        view, plan_stages(extractors, view), device=device, batch_size=batch_size, workers=workers, ray=ray
-    )
+    stages = plan_stages(extractors, view)
+    return run_stages(view, stages, device=device, batch_size=batch_size, workers=workers, ray=ray)
 
 
 def require_videos(view: CacheView) -> None:

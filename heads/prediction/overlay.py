@@ -82,8 +82,9 @@ def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarra
         container.metadata["comment"] = SIGNATURE
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "22", "bf": "0"})
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt, context = *size, "yuv420p", stream.codec_context
-        context.time_base, context.colorspace, context.color_primaries, context.color_trc = TICK, 1, 1, 1  # BT.709
+        context = stream.codec_context
+        (stream.height, stream.width), stream.pix_fmt, context.time_base = size, "yuv420p", TICK
+        context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
         last = -1
 
         def add(pixels: np.ndarray, span: np.ndarray) -> None:

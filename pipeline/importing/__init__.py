@@ -59,10 +59,8 @@ def import_features(
     features = FeatureSet(name, import_recipe(name), command, keywords, upstream=found_boxes)
 
     loaders = {unicodedata.normalize("NFC", key): loader for key, loader in loaders_of(path).items()}
-    rows, is_one_for_one = (
-        view.manifest.rows,
-        len(loaders) == len(view.manifest.rows) == 1 and not view.manifest.is_file,
-    )
+    rows = view.manifest.rows
+    is_one_for_one = len(loaders) == len(rows) == 1 and not view.manifest.is_file
     keys = {rows[0].id: next(iter(loaders))} if is_one_for_one else _keys_of(rows, loaders.keys(), path)
     outcome, sources = Imported(features, unused=len(loaders.keys() - set(keys.values()))), {}
     first: tuple[str, Arrays] | None = None

@@ -56,10 +56,8 @@ def _members(file: Path) -> dict[str, Loader]:
         sizes, read = _checked(file, partial(foreign_dataset_sizes, file)), partial(foreign_dataset, file)
     else:
         archive = _checked(file, partial(np.lib.npyio.NpzFile, file))  # type: ignore[arg-type]
-        sizes, read = (
-            {each.filename.removesuffix(".npy"): each.file_size for each in archive.zip.infolist()},
-            archive.get,
-        )
+        sizes = {each.filename.removesuffix(".npy"): each.file_size for each in archive.zip.infolist()}
+        read = archive.get
     return {name: partial(_checked, file, partial(read, name), size) for name, size in sizes.items()}
 
 
