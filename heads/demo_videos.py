@@ -13,6 +13,7 @@ from cache.files import atomic_path
 WIDTH, HEIGHT, FPS, FRAMES = 320, 180, 25, 50
 SUPERSAMPLING = 2
 TEAM_SIZE = 5
+ENCODING = {"preset": "veryfast", "crf": "20", "threads": "1", "mbtree": "0"}  # with mbtree, no two runs are alike
 SKINS = [(240, 200, 170), (215, 165, 125), (165, 115, 80), (110, 75, 55)]
 
 Colour = tuple[int, int, int]
@@ -51,7 +52,7 @@ def write_routine(path: Path, in_routine: int, rng: np.random.Generator) -> None
     if path.exists():
         return
     with atomic_path(path) as temporary, av.open(str(temporary), "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=FPS, options={"preset": "veryfast", "crf": "20", "threads": "1"})
+        stream = container.add_stream("libx264", rate=FPS, options=ENCODING)
         assert isinstance(stream, av.VideoStream)
         stream.width, stream.height = WIDTH, HEIGHT
         for number in range(FRAMES):
