@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,13 @@ from contextlib import suppress
 from cache.files import remove_unfinished
 
 STOPPED = "\nStopped. Finished work is kept, and the same command carries on."
+_last_steps: list[Callable[[], None]] = []
+
+
+def when_stopped(step: Callable[[], None]) -> Callable[[], None]:
+    """`atexit.register` for a command that a signal ends."""
+    _last_steps.append(step)
+    return step
 
 
 def run_until_stopped(command: Callable[[], object]) -> None:
@@ -36,7 +42,7 @@ def _stop_when_told(ours: socket.socket, kept_open: socket.socket) -> None:
         with suppress(OSError):
             show_cursor = "\x1b[?25h" * os.isatty(2)  # a progress bar hides it
             os.write(2, f"{show_cursor}{STOPPED}\n".encode())
-        if decoding := sys.modules.get("pipeline.video.opening"):
-            decoding.stop_decoders()
+        for step in _last_steps:
+            step()
     finally:
         os._exit(128 + number)

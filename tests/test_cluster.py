@@ -5,12 +5,14 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import safetensors.torch
 import torch
@@ -20,7 +22,7 @@ from data_manifests import read_manifest
 from pipeline.cluster.shards import shard_of
 from tests.runs import predictions, saved, store, weights
 from tests.scenes import EXAMPLES, GRID
-from tests.support import finish, refuse, start, succeed, view_of, write_manifest
+from tests.support import finish, refuse, start, succeed, view_of, wait_for, write_manifest
 
 # The example's extractor, but the first worker to reach its twentieth clip is killed, and each notes who listens.
 MORTAL = f"""
@@ -122,6 +124,17 @@ def test_a_local_ray_cluster_listens_on_loopback_only(mortal, monkeypatch):
     status, output = finish(start(f"{mortal} --ray local --device cpu"))
     assert (status, len(output.splitlines())) == (0, 2), output
     assert arrays("other") == arrays() and listening() and all(map(is_loopback, listening()))
+
+
+def test_ctrl_c_leaves_nothing_of_a_local_ray_cluster(mortal):
+    Path("mortal.py").write_text(MORTAL.replace("SIGKILL", "SIGSTOP"))
+    process = start(f"{mortal} --ray local --device cpu")
+    wait_for(Path("killed").exists)
+    cluster = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 128 + signal.SIGINT and len(cluster) > 3
+    assert not psutil.wait_procs(cluster, timeout=10)[1]
+    assert "Traceback" not in finish(process)[1]
 
 
 def test_two_ray_nodes_with_one_worker_killed_give_the_entries_of_one_process(mortal, monkeypatch):

@@ -103,9 +103,14 @@ def test_removing_camera_motion_leaves_what_moves_against_the_pan(shared):
         np.testing.assert_allclose([np.median(magnitude), magnitude[25, 40]], expected, atol=0.3)
 
 
-def test_raft_runs_from_a_torchvision_file_at_any_size(two_people, device):
+def test_raft_runs_from_a_torchvision_file_at_any_size_and_fast_stays_close(two_people, device):
+    torch.manual_seed(0)
     torch.save(torchvision.models.optical_flow.raft_small().state_dict(), "raft.pth")
-    succeed(f"pipe extract-flow --model raft-small --weights raft.pth --frames 2 --size 60x100 --device {device}")
+    command = f"pipe extract-flow --model raft-small --weights raft.pth --frames 2 --size 60x100 --device {device}"
+    succeed(command)
+    for precision in ("exact", "fast"):
+        succeed(f"{command} --vectors --precision {precision} --name {precision}")
+    assert cosines(*(entry(each, "hug")["vectors"].reshape(2, -1) for each in ("exact", "fast"))).min() >= 0.999
     assert entry("flow", "hug")["magnitude"].shape == (2, 15, 25)
     refuse("pipe extract-flow --model raft --weights raft.pth", "does not hold raft weights")
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from pipeline.extraction import extract
 from pipeline.video import opening
 from tests.runs import predictions, saved, weights
 from tests.scenes import GRID
-from tests.support import Numbers, finish, refuse, start, succeed, view_of, write_manifest, write_numbered
+from tests.support import Numbers, finish, refuse, start, succeed, view_of, wait_for, write_manifest, write_numbered
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it looks for processes in /proc")
 TRAIN = "heads train usdl --backbone grid --epochs 3 --train-on train+val --set dropout=0"
@@ -28,13 +27,6 @@ TRAIN = "heads train usdl --backbone grid --epochs 3 --train-on train+val --set 
 
 def temporaries():
     return [path for path in Path().rglob("*") if TEMPORARY.fullmatch(path.name)]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @on_linux

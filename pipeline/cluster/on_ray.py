@@ -4,13 +4,14 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from data_manifests import InputError
 from pipeline.cluster.dispatch import Call, Pool, Setup, Worker
 from pipeline.devices import MAX_CPU_LANES, usable_cores
+from pipeline.interrupts import when_stopped
 
 
 @contextmanager
@@ -27,6 +28,7 @@ def ray_pool(address: str, device: str | None) -> Iterator[Pool]:
     except ImportError:
         raise InputError('--ray needs Ray. From the clone: pip install ".[ray]"') from None
     if is_ours := not ray.is_initialized():
+        when_stopped(_kill_descendants)
         own = {"include_dashboard": False, "num_cpus": usable_cores(), "object_store_memory": 100 << 20}
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(own if address == "local" else {}))
@@ -42,6 +44,15 @@ def ray_pool(address: str, device: str | None) -> Iterator[Pool]:
     finally:
         if is_ours:
             ray.shutdown()
+
+
+def _kill_descendants() -> None:
+    """A local cluster's agents would outlive it by up to a minute."""
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _shares(resources: dict[str, float], device: str | None) -> list[dict[str, int]]:

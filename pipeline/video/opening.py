@@ -15,6 +15,7 @@ import numpy as np
 
 from cache.digests import Stamp
 from cache.recipe import Source
+from pipeline.interrupts import when_stopped
 from pipeline.video.base import Size, VideoError, View
 
 STALL_SECONDS = 30  # without reading a single packet; GROUPACT_STALL_SECONDS changes it
@@ -139,6 +140,7 @@ def open_video(path: Path, stamp: Stamp, source: Source, threads: int = 1) -> It
 
 
 @atexit.register
+@when_stopped
 def stop_decoders() -> None:
     for video in list(_all):
         video.kill()
