@@ -66,7 +66,7 @@ class Boxes(KeyFrameExtractor):
     """Boxes around the people in each key frame, most confident first."""
 
     kind = "boxes"
-    version = 1
+    version = 2
     gpu_batch_size = 8
     unsaved = ("python",)
 

@@ -2,16 +2,20 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import transformers
+from torch import Tensor
 
-from pipeline.networks.layers import Conv, Linear, Normalise, fold_norms, is_plain
+from pipeline.networks.layers import Conv, Linear, Normalise, attention, fold_norms, is_plain
 from pipeline.networks.people import People, person_classes
 from pipeline.networks.resnets import fuse_resnets
 from pipeline.networks.saved_models import load_saved_model
 
 READS_EVERY_CELL = re.compile(r"\bencoder\b|encoder_attn\.[kv]_proj")
+DETR_READS_16_BITS_FROM = re.compile(r"\bencoder\b.*\.([qkv]_proj|fc1)$")
 
 
 class PersonDetector:
@@ -36,25 +40,37 @@ class PersonDetector:
         ]
 
 
-def _speed_up(model: torch.nn.Module, dtype: torch.dtype) -> None:
+def _speed_up(model: Any, dtype: torch.dtype) -> None:
     """Run the convolutions and the linear layers over all cells, which are most of the work, in `dtype`.
 
-    The rest stays in float32. With all of DETR in bfloat16, small boxes overlap their exact places by only 0.92.
+    So runs DETR's attention between the cells. The rest stays in float32: with all of DETR in bfloat16, small boxes
+    overlap their exact places by only 0.92.
     """
     fold_norms(model, torch.zeros(1, 3, 256, 256))
     fuse_resnets(model)
+    if is_detr := model.config.model_type == "detr":
+        transformers.AttentionInterface.register("unmasked", _unmasked_attention)
+        model.set_attn_implementation({"": "unmasked"})
     for name, module in list(model.named_modules()):
         if type(module) is torch.nn.Conv2d and is_plain(module):
             model.set_submodule(name, module := Conv(module.weight, module.bias, module.stride, module.padding))  # type: ignore[arg-type]
-        if type(module) is torch.nn.Linear and READS_EVERY_CELL.search(name):
+        if type(module) is torch.nn.Linear:
             model.set_submodule(name, module := Linear(module.weight, module.bias))
-        if isinstance(module, Conv | Linear):
+        if isinstance(module, Conv) or (isinstance(module, Linear) and READS_EVERY_CELL.search(name)):
             module.to(dtype)
-            if isinstance(module, Linear) or "backbone" not in name.split("."):
+            in_backbone = isinstance(module, Conv) and "backbone" in name.split(".")
+            if not in_backbone and not (is_detr and DETR_READS_16_BITS_FROM.search(name)):
                 module.register_forward_hook(lambda _, inputs, output: output.float())
         elif list(module.parameters(recurse=False)):
             module.register_forward_pre_hook(lambda _, inputs: tuple(map(_as_float32, inputs)))
 
 
+def _unmasked_attention(
+    _: object, query: Tensor, key: Tensor, value: Tensor, mask: object, scaling: float, **unused: object
+) -> tuple[Tensor, None]:
+    """No frame is padded. Centred keys give the same weights from smaller scores, which 16 bits hold better."""
+    return attention(query * scaling, key - key.mean(2, keepdim=True), value).transpose(1, 2), None
+
+
 def _as_float32(value: object) -> object:
-    return value.float() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+    return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value

@@ -1,6 +1,7 @@
 """Inference-only building blocks. The choice of kernel for each device is made here, and not in the networks."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from pipeline.devices import to_device
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LEAKY_SLOPE = 0.1
-ATTENTION_CHUNK_SCORES = 500_000  # attention scores that fit a core's L2 cache
+ATTENTION_CHUNK_SCORES = 2**19  # attention scores that fit a core's L2 cache
 
 Activation = Literal["none", "relu", "leaky_relu"]
 
@@ -50,7 +51,7 @@ class Conv(nn.Module):
         self._prepared: Tensor | None = None
 
     def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:
-        """`added` joins the result before the activation."""
+        """`added` joins the result before the activation, and may be overwritten with it."""
         x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
         x = _fold_rows(x, *self._folded) if self._folded else x
         if _has_onednn(x):
@@ -63,7 +64,7 @@ class Conv(nn.Module):
             if added is None:
                 return torch.ops.mkldnn._convolution_pointwise(x, *common, *activation)
             added = added.to(x.dtype).contiguous(memory_format=self.layout)
-            return torch.ops.mkldnn._convolution_pointwise.binary(x, added, *common, "add", None, *activation)
+            return torch.ops.mkldnn._convolution_pointwise_.binary(added, x, *common, "add", None, *activation)
         if self._prepared is None:
             self._prepared = self.weight.contiguous(memory_format=self.layout)
         x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self.bias, self.stride, self.padding)
@@ -192,18 +193,20 @@ def _is_batch_norm(module: nn.Module) -> bool:
     return "BatchNorm" in type(module).__name__ and getattr(module, "weight", None) is not None
 
 
-def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
     """softmax(q kᵀ + bias) v for (windows, heads, tokens, width) inputs and a (heads, tokens, tokens) bias."""
-    if not _has_onednn(q):
-        return F.scaled_dot_product_attention(q, k, v, bias[None], scale=1.0)
-    # With a bias, torch's fused CPU kernel takes about twice as long as products that stay in the cache.
+    if not _has_onednn(q) or (bias is None and q.dtype == torch.float32):
+        return F.scaled_dot_product_attention(q, k, v, None if bias is None else bias[None], scale=1.0)
+    # With a bias or in 16 bits, torch's fused CPU kernel takes up to twice as long as products that stay in the cache.
     out = torch.empty(q.shape, dtype=q.dtype)
-    heads = max(1, ATTENTION_CHUNK_SCORES // bias[0].numel())
-    for first in range(0, len(bias), heads):
-        some = slice(first, first + heads)
-        for window in range(len(q)):
-            scores = torch.bmm(q[window, some], k[window, some].mT).add_(bias[some])
-            torch.bmm(scores.softmax(-1), v[window, some], out=out[window, some])
+    windows, heads, queries, _ = q.shape
+    query_step = max(1, ATTENTION_CHUNK_SCORES // k.shape[2])
+    head_step = max(1, query_step // queries)
+    for head, query, window in product(range(0, heads, head_step), range(0, queries, query_step), range(windows)):
+        some, rows = slice(head, head + head_step), slice(query, query + query_step)
+        scores = torch.bmm(q[window, some, rows], k[window, some].mT)
+        scores = scores if bias is None else scores.add_(bias[some, rows])
+        torch.bmm(scores.softmax(-1), v[window, some], out=out[window, some, rows])
     return out
 
 

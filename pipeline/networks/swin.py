@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from data_manifests import InputError
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import Linear, biased_attention
+from pipeline.networks.layers import Linear, attention
 
 PATCH, WINDOW, HEAD_WIDTH = (2, 4, 4), (8, 7, 7), 32
 VARIANTS = {"swin-t": (96, (2, 2, 6, 2)), "swin-s": (96, (2, 2, 18, 2)), "swin-b": (128, (2, 2, 18, 2))}
@@ -90,7 +90,7 @@ class Block(nn.Module):
         ):
             heads, size = bias.shape[:2]
             q, k, v = qkv.reshape(-1, size, 3, heads, HEAD_WIDTH).permute(2, 0, 3, 1, 4)
-            result = biased_attention(q, k, v, bias).transpose(1, 2)
+            result = attention(q, k, v, bias).transpose(1, 2)
             out.view(batch, -1, size, heads, HEAD_WIDTH).copy_(result.unflatten(0, (batch, -1)))
         return self.project(attended.index_select(1, plan.inverse)).view(x.shape)
 
