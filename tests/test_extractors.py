@@ -15,6 +15,7 @@ from PIL import Image
 
 from benchmarks.detection import annotated_players, best_overlaps, detect
 from pipeline.extractors import Boxes
+from pipeline.networks.detector import PersonDetector
 from tests.support import cosines, refuse, succeed, view_of, write_manifest
 
 
@@ -36,6 +37,13 @@ def two_people(shared):
     write_manifest("manifest.csv", "video", "hug.avi")
 
 
+@pytest.fixture
+def flat_video(shared):
+    """Of UT-Interaction's videos, the one on which 16 bits stray furthest."""
+    shutil.copy(shared / "data" / "ut_interaction" / "set2" / "7_12_3.avi", "flat.avi")
+    write_manifest("manifest.csv", "video", "flat.avi")
+
+
 def test_i3d_from_frames_to_the_cache_matches_the_reference(shared, i3d_weights, device):
     reference = np.load(shared / "reference" / "i3d.npz")
     frame_folder("clip", reference["frames"])
@@ -48,28 +56,28 @@ def test_i3d_from_frames_to_the_cache_matches_the_reference(shared, i3d_weights,
         assert cosines(arrays["features"][0], reference["features"]) >= least
 
 
-def test_fast_stays_close_to_exact_on_real_video(two_people, hub_models, i3d_weights, device):
+def test_fast_stays_close_to_exact_on_real_video(flat_video, hub_models, i3d_weights, device):
     stages = f"i3d swin actors --clips 2 --set i3d.weights={i3d_weights} --set swin.weights=imagenet --model swin-t"
     succeed(f"pipe extract-boxes --clips 2 --precision exact --device {device}")
     for precision in ("exact", "fast"):
         names = " ".join(f"--set {stage}.name={stage}-{precision}" for stage in ("i3d", "swin", "actors"))
         succeed(f"pipe extract {stages} --precision {precision} {names} --device {device}")
     for stage, shape in [("i3d", (2, 1024)), ("swin", (2, 768)), ("actors", (2, 8, 1056))]:
-        exact, fast = entry(f"{stage}-exact", "hug"), entry(f"{stage}-fast", "hug")
+        exact, fast = entry(f"{stage}-exact", "flat"), entry(f"{stage}-fast", "flat")
         rows = exact.get("valid", slice(None))
         assert exact["features"].shape == shape
         assert cosines(exact["features"][rows], fast["features"][rows]).min() >= 0.999
-    clips, keys = entry("i3d-fast", "hug")["times"], entry("actors-fast", "hug")["times"]
+    clips, keys = entry("i3d-fast", "flat")["times"], entry("actors-fast", "flat")["times"]
     np.testing.assert_allclose(keys.mean(axis=1), clips.mean(axis=1), atol=0.05)
 
 
-@pytest.mark.parametrize("model", ["resnet18", "inception_v3", "i3d", None])
-def test_fast_maps_and_patches_stay_close_to_exact_on_real_video(model, two_people, hub_models, i3d_weights, device):
+@pytest.mark.parametrize("model", ["resnet18", "resnet18 --stage layer3", "inception_v3", "i3d", None])
+def test_fast_maps_and_patches_stay_close_to_exact_on_real_video(model, flat_video, hub_models, i3d_weights, device):
     stage, array = (f"maps --frames 2 --model {model}", "maps") if model else ("patches --step 60", "patches")
     stage += f" --weights {i3d_weights}" * (model == "i3d")
     for precision in ("exact", "fast"):
         succeed(f"pipe extract-{stage} --precision {precision} --name {precision} --device {device}")
-    exact, fast = (entry(precision, "hug")[array] for precision in ("exact", "fast"))
+    exact, fast = (entry(precision, "flat")[array] for precision in ("exact", "fast"))
     assert cosines(exact.reshape(len(exact), -1), fast.reshape(len(fast), -1)).min() >= 0.999
 
 
@@ -168,6 +176,14 @@ def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, dev
     assert len(recalled) > 50
     assert recalled.mean() > 0.85
     assert best_overlaps([boxes[:12] for boxes in exact], fast).mean() > 0.98
+
+
+def test_exact_detr_is_that_of_transformers(hub_models):
+    folder = Boxes().weight_files()[0].parent
+    ours = PersonDetector(folder, "DETR", torch.device("cpu"), torch.float32).model
+    theirs = transformers.AutoModelForObjectDetection.from_pretrained(folder).requires_grad_(False)
+    frames = torch.randn(2, 3, 160, 224, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(ours(frames).pred_boxes, theirs(frames).pred_boxes, atol=1e-3, rtol=0)
 
 
 def test_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_people, hub_models):

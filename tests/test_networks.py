@@ -15,7 +15,7 @@ from pipeline.networks.actor_encoder import ActorEncoder
 from pipeline.networks.backbones import ImageBackbone
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
-from pipeline.networks.layers import Normalise, flow_at_any_size
+from pipeline.networks.layers import Normalise, attention, flow_at_any_size
 from pipeline.networks.raft import Raft
 from tests.support import relative_error
 
@@ -53,6 +53,16 @@ def infer_flow(network, pairs, device):
 def i3d_features(path, frames, device, dtype=torch.float32):
     network = i3d.I3D(Checkpoint.read(path, "I3D")).to(dtype)
     return infer(network, Normalise([0.5] * 3, [0.5] * 3, device, dtype)(frames[None]), device)[0]
+
+
+@pytest.mark.parametrize("biased", [False, True])
+def test_attention_in_chunks_equals_torchs(biased):
+    q, k, v = torch.randn(3, 2, 3, 900, 8, generator=torch.Generator().manual_seed(0)).bfloat16()
+    bias = q[0] @ v[0].mT / 4 if biased else None
+    expected = F.scaled_dot_product_attention(
+        q.float(), k.float(), v.float(), bias.float() if biased else None, scale=1
+    )
+    assert relative_error(attention(q, k, v, bias).float(), expected) < 0.03
 
 
 def test_i3d_matches_the_reference_in_both_key_layouts(shared, i3d_weights, device, tmp_path):

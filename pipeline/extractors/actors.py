@@ -38,7 +38,7 @@ class Actors(KeyFrameExtractor):
     """Inception-v3 features of each person: 1056 for each box. Finds the boxes too, if they are missing."""
 
     kind = "actors"
-    version = 2
+    version = 3
     gpu_batch_size = 32
 
     boxes: str = option("boxes", "NAME or NAME@KEY of the boxes to use.")

@@ -24,7 +24,7 @@ class I3D(ClipExtractor):
     """Inception I3D trained on Kinetics-400: 1024 features for each clip."""
 
     kind = "i3d"
-    version = 1
+    version = 2
     presets = {"logo": {"clips": 540, "stretch": True}}  # noqa: RUF012
 
     weights: str | None = option(None, "Your own rgb_imagenet.pt or model_rgb.pth, in place of the download.")
@@ -39,8 +39,9 @@ class I3D(ClipExtractor):
     def network(self, device: "torch.device", dtype: "torch.dtype") -> tuple["i3d.I3D", "layers.Normalise"]:
         from pipeline.networks import checkpoints, i3d, layers
 
-        network = i3d.I3D(checkpoints.Checkpoint.read(self.weight_files()[0], "RGB I3D")).to(device, dtype)
-        return network, layers.Normalise([0.5] * 3, [0.5] * 3, device, dtype)
+        network = i3d.I3D(checkpoints.Checkpoint.read(self.weight_files()[0], "RGB I3D"))
+        network.stem.weight *= 128 / 127.5  # pixels are divided by 128 instead, which 16 bits hold exactly
+        return network.to(device, dtype), layers.Normalise([0.5] * 3, [128 / 255] * 3, device, dtype)
 
     def load(self, device: "torch.device") -> Compute:
         from pipeline.devices import pick_dtype

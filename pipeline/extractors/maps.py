@@ -35,7 +35,7 @@ class Maps(FrameExtractor):
     """A backbone's feature maps for each sampled frame, stored under the model's name."""
 
     kind = "maps"
-    version = 2
+    version = 3
     presets = {"nba": {**PAPER_FRAMES["nba"], "stage": "layer3"}, "volleyball": PAPER_FRAMES["volleyball"]}  # noqa: RUF012
     cheaper = "fewer --frames, or a smaller --size"
     bulky = True

@@ -21,7 +21,7 @@ class Patches(Extractor):
     """Inception-v3 features of a frame's 32x32 patches, for the formation detector: 2.2 MB for each frame."""
 
     kind = "patches"
-    version = 2
+    version = 3
     gpu_batch_size = 32
     cheaper = "a larger --step"
     bulky = True

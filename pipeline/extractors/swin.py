@@ -31,7 +31,7 @@ class Swin(ClipExtractor):
     """Video Swin Transformer: 1024 (swin-b) or 768 features for each clip."""
 
     kind = "swin"
-    version = 1
+    version = 2
     presets = {"logo": {"clips": 540, "stretch": True, "window": 32, "stride": 2}}  # noqa: RUF012
     gpu_batch_size = 8
     cheaper = "--model swin-t, --clips 32, or a larger --hop"
@@ -53,6 +53,8 @@ class Swin(ClipExtractor):
         return [IMAGENET[self.model].fetch() if self.weights == "imagenet" else own_file(self.weights)]
 
     def load(self, device: "torch.device") -> Compute:
+        import torch
+
         from pipeline.devices import pick_dtype
         from pipeline.networks import checkpoints, layers, swin
 
@@ -60,8 +62,8 @@ class Swin(ClipExtractor):
         checkpoint = checkpoints.Checkpoint.read(self.weight_files()[0], self.model)
         if checkpoint.take("patch_embed.proj.weight").dim() == 4:
             checkpoint = swin.inflate(checkpoint)
-        network = swin.VideoSwin(checkpoint, self.model).to(device, dtype)
-        normalise = layers.Normalise(layers.IMAGENET_MEAN, layers.IMAGENET_STD, device, dtype)
+        network = swin.VideoSwin(checkpoint, self.model).lower(dtype).to(device)
+        normalise = layers.Normalise(layers.IMAGENET_MEAN, layers.IMAGENET_STD, device, torch.float32)
 
         def compute(batch: Batch) -> Arrays:
             return {"features": half(network(normalise(batch.frames)).cpu().numpy())}

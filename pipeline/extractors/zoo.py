@@ -38,6 +38,7 @@ class Clips(ClipExtractor):
     """A vector for each clip from a model of PyTorchVideo, transformers or timm, stored under the model's name."""
 
     kind = "clips"
+    version = 2
     gpu_batch_size = 8
 
     window: int | None = option(None, "Frames in a clip. [default: 16, or PyTorchVideo's own]", least=1, most=256)  # type: ignore[assignment]
@@ -128,7 +129,7 @@ class Clips(ClipExtractor):
         model = zoos.LOADERS[self.zoo](self.name, self.weight_files()[-1], self.own_frames is not None)
         model.network.eval().requires_grad_(False).to(device)
         normalise = layers.Normalise(model.mean, model.std, device, torch.float32)
-        dtype = safe_dtype(model.embed, self.own_frames or 1, self.side, device, pick_dtype(device, self.precision))
+        dtype = safe_dtype(model, self.own_frames or 1, self.side, device, pick_dtype(device, self.precision))
 
         def compute(batch: Batch) -> Arrays:
             with autocast(device, dtype):

@@ -54,20 +54,23 @@ class Conv(nn.Module):
         """`added` joins the result before the activation, and may be overwritten with it."""
         x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
         x = _fold_rows(x, *self._folded) if self._folded else x
+        bias = None if self.bias is None else self.bias.to(x.dtype)
         if _has_onednn(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
             if self._prepared is None:
                 weight = self.weight.contiguous(memory_format=self.layout)
                 self._prepared = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
             slope = [LEAKY_SLOPE] if self.activation == "leaky_relu" else []
-            common, activation = (self._prepared, self.bias, *geometry), (self.activation, slope, "")
-            if added is None:
-                return torch.ops.mkldnn._convolution_pointwise(x, *common, *activation)
+            activation = (self.activation, slope, "")
+            if added is None:  # the only kernel that can use a float32 bias on 16-bit maps
+                return torch.ops.mkldnn._convolution_pointwise(x, self._prepared, self.bias, *geometry, *activation)
             added = added.to(x.dtype).contiguous(memory_format=self.layout)
-            return torch.ops.mkldnn._convolution_pointwise_.binary(added, x, *common, "add", None, *activation)
+            return torch.ops.mkldnn._convolution_pointwise_.binary(
+                added, x, self._prepared, bias, *geometry, "add", None, *activation
+            )
         if self._prepared is None:
             self._prepared = self.weight.contiguous(memory_format=self.layout)
-        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self.bias, self.stride, self.padding)
+        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, bias, self.stride, self.padding)
         x = x if added is None else x.add_(added)
         if self.activation == "leaky_relu":
             return F.leaky_relu_(x, LEAKY_SLOPE)

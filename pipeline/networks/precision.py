@@ -1,7 +1,7 @@
 """How much of another library's network can run in 16 bits, found by trying it on a test picture."""
 
 import copy
-from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -9,21 +9,25 @@ from torch import Tensor, nn
 
 from pipeline.devices import autocast
 from pipeline.networks.layers import Conv
+from pipeline.networks.zoos import ZooModel
 from pipeline.video.base import Size
 
-KEPT_CONVOLUTIONS = (0, 1, 2, 3, 5, 8, 12)
-LEAST_COSINE = 0.999
+KEPT_CONVOLUTIONS = (2, 3, 5, 8, 12)  # the first two stray on flat parts of real video, whatever the test picture says
+LEAST_COSINE = 0.9995  # on the test picture, with a margin for the 0.999 that real video must keep
 TEST_SIZE = (128, 128)
 
 
 class Lowered(nn.Module):
-    """A network in `dtype`, but for its first `kept` convolutions."""
+    """A network in `dtype`, but for its first `kept` convolutions and the others' biases."""
 
     def __init__(self, network: nn.Module, dtype: torch.dtype, kept: int) -> None:
         super().__init__()
         self.network = copy.deepcopy(network)
-        for conv in [each for each in self.network.modules() if isinstance(each, Conv)][kept:]:
-            conv.to(dtype)
+        convolutions = _convolutions(self.network)
+        _exempt_from_autocast(convolutions[:kept])
+        for conv in convolutions[kept:]:
+            if isinstance(conv, Conv):
+                conv.weight = _rounded(conv.weight, dtype)
         self.library_dtype = dtype if list(network.parameters()) else torch.float32  # a `Conv` has only buffers
 
     def forward(self, frames: Tensor) -> Tensor:
@@ -41,23 +45,51 @@ def lowered(network: nn.Module, device: torch.device, dtype: torch.dtype, size: 
     network, picture = network.to(device), _test_picture(size).to(device)
     if dtype != torch.float32:
         expected = Lowered(network, torch.float32, 0)(picture)
-        for kept in KEPT_CONVOLUTIONS if any(isinstance(each, Conv) for each in network.modules()) else (0,):
+        for kept in _worth_trying(network):
             if _is_close(Lowered(network, dtype, kept)(picture), expected):
                 return Lowered(network, dtype, kept)  # a new one, since a `Conv` packs its weights for its first size
     return Lowered(network, torch.float32, 0)
 
 
 @torch.no_grad()
-def safe_dtype(
-    embed: Callable[[Tensor], Tensor], frames: int, side: int, device: torch.device, dtype: torch.dtype
-) -> torch.dtype:
-    """For a model of (clips, frames, RGB, side, side): `dtype` if it stays close under autocast, else float32."""
-    if dtype == torch.float32:
-        return dtype
-    clip = _test_picture((side, side)).to(device).repeat(1, frames, 1, 1, 1)
-    with autocast(device, dtype):
-        found = embed(clip)
-    return dtype if _is_close(found, embed(clip)) else torch.float32
+def safe_dtype(model: ZooModel, frames: int, side: int, device: torch.device, dtype: torch.dtype) -> torch.dtype:
+    """`dtype` if the model stays close under autocast once its first convolutions are exempt from it, else float32."""
+    if dtype != torch.float32:
+        expected = model.embed(clip := _test_picture((side, side)).to(device).repeat(1, frames, 1, 1, 1))
+        for kept in _worth_trying(model.network):
+            _exempt_from_autocast(_convolutions(model.network)[:kept])
+            with autocast(device, dtype):
+                found = model.embed(clip)
+            if _is_close(found, expected):
+                return dtype
+    return torch.float32
+
+
+def _convolutions(network: nn.Module) -> list[nn.Module]:
+    return [each for each in network.modules() if isinstance(each, Conv | nn.Conv2d | nn.Conv3d)]
+
+
+def _worth_trying(network: nn.Module) -> list[int]:
+    return sorted({min(kept, len(_convolutions(network))) for kept in KEPT_CONVOLUTIONS})
+
+
+def _exempt_from_autocast(convolutions: list[nn.Module]) -> None:
+    def in_float32(conv: nn.Module, x: Tensor, *others: Tensor, **named: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return type(conv).forward(conv, x.float(), *others, **named)
+
+    for conv in convolutions:
+        conv.forward = partial(in_float32, conv)
+
+
+def _rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each tap of a kernel hands its rounding error to the next, so that flat areas keep their response."""
+    taps, error = [], torch.zeros(())
+    for tap in weight.flatten(2).unbind(-1):
+        wanted = tap + error
+        taps.append(wanted.to(dtype))
+        error = wanted - taps[-1]
+    return torch.stack(taps, -1).view(weight.shape)
 
 
 def _is_close(found: Tensor, expected: Tensor) -> bool:

@@ -41,13 +41,19 @@ class VideoSwin(nn.Module):
         self.layers = nn.Sequential(*layers)
         self.norm = _norm(checkpoint, "norm")
 
+    def lower(self, dtype: torch.dtype) -> "VideoSwin":
+        """The patches' embedding stays in float32: its norm magnifies the rounding errors of flat areas."""
+        self.layers.to(dtype)
+        self.norm.to(dtype)
+        return self
+
     def forward(self, clips: Tensor) -> Tensor:
         """Normalised (batch, frames, height, width, RGB), with sides divisible by 4, to (batch, width)."""
         if clips.shape[1] % PATCH[0]:
             clips = F.pad(clips, (0, 0, 0, 0, 0, 0, 0, 1))
         patches = clips.unflatten(3, (-1, PATCH[2])).unflatten(2, (-1, PATCH[1])).unflatten(1, (-1, PATCH[0]))
         tokens = self.embed_norm(self.embed(patches.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4)))
-        return self.norm(self.layers(tokens)).mean((1, 2, 3), dtype=torch.float32)
+        return self.norm(self.layers(tokens.to(self.norm.weight.dtype))).mean((1, 2, 3), dtype=torch.float32)
 
 
 class Block(nn.Module):
