@@ -56,12 +56,10 @@ def i3d_features(path, frames, device, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("biased", [False, True])
-def test_attention_in_chunks_equals_torchs(biased):
+def test_attention_in_chunks_follows_its_formula(biased):
     q, k, v = torch.randn(3, 2, 3, 900, 8, generator=torch.Generator().manual_seed(0)).bfloat16()
     bias = q[0] @ v[0].mT / 4 if biased else None
-    expected = F.scaled_dot_product_attention(
-        q.float(), k.float(), v.float(), bias.float() if biased else None, scale=1
-    )
+    expected = (q.float() @ k.float().mT + (bias if biased else 0)).softmax(-1) @ v.float()
     assert relative_error(attention(q, k, v, bias).float(), expected) < 0.03
 
 

@@ -29,9 +29,9 @@ def frames(shared):
     """32 real frames at 224 x 224, in a folder without loss."""
     import av
 
-    with av.open(str(shared / "data" / "ut_interaction" / "set1" / "10_2_1.avi")) as container:
+    with av.open(str(shared / "data" / "ut_interaction" / "set2" / "15_13_3.avi")) as container:
         pixels = np.stack(
-            [each.to_ndarray(width=224, height=224, format="rgb24") for each in container.decode()][30:94:2]
+            [each.to_ndarray(width=224, height=224, format="rgb24") for each in container.decode()][:64:2]
         )
     Path("clip").mkdir()
     for number, frame in enumerate(pixels):
