@@ -123,6 +123,7 @@ def start(command, prelude=""):
     disk would leave cut short.
     """
     program, *arguments = shlex.split(command)
+    prelude = f"import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)\n{prelude}"  # background jobs ignore it
     code = f"{prelude}\nfrom {'pipeline' if program == 'pipe' else 'heads'}.cli import main\nmain()"
     return subprocess.Popen(
         [sys.executable, "-B", "-c", code, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

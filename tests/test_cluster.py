@@ -132,7 +132,7 @@ def test_ctrl_c_leaves_nothing_of_a_local_ray_cluster(mortal):
     wait_for(Path("killed").exists)
     cluster = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 128 + signal.SIGINT and len(cluster) > 3
+    assert process.wait(60) == 128 + signal.SIGINT and len(cluster) > 3
     assert not psutil.wait_procs(cluster, timeout=10)[1]
     assert "Traceback" not in finish(process)[1]
 
