@@ -100,13 +100,11 @@ class Maps(FrameExtractor):
         return compute
 
     def _load_timm(self, device: "torch.device", dtype: "torch.dtype") -> Network:
-        import torch
-
         from pipeline.networks import backbones, layers
 
         backbone = backbones.ImageBackbone(self.timm_name, self.frame_size, self.weight_files()[0])
         network = backbone.frozen(self.stage, device, dtype)
-        normalise = layers.Normalise(backbone.mean, backbone.std, device, torch.float32)
+        normalise = layers.Normalise(backbone.mean, backbone.std, device)
         return lambda frames: network(normalise(frames[:, 0]).movedim(-1, 1))
 
     def _load_i3d(self, device: "torch.device", dtype: "torch.dtype") -> Network:

@@ -53,8 +53,6 @@ class Swin(ClipExtractor):
         return [IMAGENET[self.model].fetch() if self.weights == "imagenet" else own_file(self.weights)]
 
     def load(self, device: "torch.device") -> Compute:
-        import torch
-
         from pipeline.devices import pick_dtype
         from pipeline.networks import checkpoints, layers, swin
 
@@ -63,7 +61,7 @@ class Swin(ClipExtractor):
         if checkpoint.take("patch_embed.proj.weight").dim() == 4:
             checkpoint = swin.inflate(checkpoint)
         network = swin.VideoSwin(checkpoint, self.model).lower(dtype).to(device)
-        normalise = layers.Normalise(layers.IMAGENET_MEAN, layers.IMAGENET_STD, device, torch.float32)
+        normalise = layers.Normalise(layers.IMAGENET_MEAN, layers.IMAGENET_STD, device)
 
         def compute(batch: Batch) -> Arrays:
             return {"features": half(network(normalise(batch.frames)).cpu().numpy())}

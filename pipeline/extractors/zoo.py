@@ -120,15 +120,13 @@ class Clips(ClipExtractor):
         return [HubWeights(hub_repo(self.name)).fetch()]
 
     def load(self, device: "torch.device") -> Compute:
-        import torch
-
         from pipeline.devices import autocast, pick_dtype
         from pipeline.networks import layers, zoos
         from pipeline.networks.precision import safe_dtype
 
         model = zoos.LOADERS[self.zoo](self.name, self.weight_files()[-1], self.own_frames is not None)
         model.network.eval().requires_grad_(False).to(device)
-        normalise = layers.Normalise(model.mean, model.std, device, torch.float32)
+        normalise = layers.Normalise(model.mean, model.std, device)
         dtype = safe_dtype(model, self.own_frames or 1, self.side, device, pick_dtype(device, self.precision))
 
         def compute(batch: Batch) -> Arrays:

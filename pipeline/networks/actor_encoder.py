@@ -27,10 +27,10 @@ class ActorEncoder:
             checkpoint.load_into(children[name], f"{name}.")
         layers = nn.Sequential(*(children[name] for name in names)).eval().requires_grad_(False)
         fold_norms(layers, torch.zeros(1, 3, 224, 224))
-        layers = cast(nn.Sequential, lowered(layers, device, dtype).network)
+        layers = cast(nn.Sequential, lowered(layers, device, dtype))
         split = names.index(FINE_TAP) + 1
         self.to_fine, self.to_coarse = layers[:split], layers[split:]
-        self.normalise = Normalise([0.5] * 3, [0.5] * 3, device, torch.float32)
+        self.normalise = Normalise([0.5] * 3, [0.5] * 3, device)
 
     def encode(self, frames: np.ndarray, boxes: np.ndarray, whole_crops: bool = False) -> np.ndarray:
         """(frames, height, width, RGB) and (frames, actors, 4) boxes in 0..1 to (frames, actors, 1056 or 1056 * 25)."""

@@ -24,7 +24,7 @@ class PersonDetector:
         self.people = person_classes(self.model.config.id2label, name)
         _speed_up(self.model, dtype)
         self.model.to(device).requires_grad_(False)
-        self.normalise = Normalise(*self.processor.statistics, device, torch.float32)
+        self.normalise = Normalise(*self.processor.statistics, device)
 
     def detect(self, frames: np.ndarray, threshold: float) -> list[People]:
         """In each (height, width, RGB) frame."""

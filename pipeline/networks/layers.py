@@ -54,7 +54,6 @@ class Conv(nn.Module):
         """`added` joins the result before the activation, and may be overwritten with it."""
         x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
         x = _fold_rows(x, *self._folded) if self._folded else x
-        bias = None if self.bias is None else self.bias.to(x.dtype)
         if _has_onednn(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
             if self._prepared is None:
@@ -66,15 +65,18 @@ class Conv(nn.Module):
                 return torch.ops.mkldnn._convolution_pointwise(x, self._prepared, self.bias, *geometry, *activation)
             added = added.to(x.dtype).contiguous(memory_format=self.layout)
             return torch.ops.mkldnn._convolution_pointwise_.binary(
-                added, x, self._prepared, bias, *geometry, "add", None, *activation
+                added, x, self._prepared, self._bias_like(x), *geometry, "add", None, *activation
             )
         if self._prepared is None:
             self._prepared = self.weight.contiguous(memory_format=self.layout)
-        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, bias, self.stride, self.padding)
+        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self._bias_like(x), self.stride, self.padding)
         x = x if added is None else x.add_(added)
         if self.activation == "leaky_relu":
             return F.leaky_relu_(x, LEAKY_SLOPE)
         return x.relu_() if self.activation == "relu" else x
+
+    def _bias_like(self, x: Tensor) -> Tensor | None:
+        return None if self.bias is None else self.bias.to(x.dtype)
 
 
 def _fold_rows(x: Tensor, taps: int, stride: int, padding: int) -> Tensor:
@@ -227,7 +229,9 @@ def flow_at_any_size(network: Any, pairs: Tensor) -> Tensor:
 class Normalise(nn.Module):
     """uint8 RGB with the colours last, to (x / 255 - mean) / std in the network's number format."""
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, mean: Sequence[float], std: Sequence[float], device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
         self.scale = 1 / (255 * torch.tensor(std, device=device))
         self.shift = -torch.tensor(mean, device=device) / torch.tensor(std, device=device)

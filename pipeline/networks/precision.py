@@ -17,38 +17,21 @@ LEAST_COSINE = 0.9995  # on the test picture, with a margin for the 0.999 that r
 TEST_SIZE = (128, 128)
 
 
-class Lowered(nn.Module):
-    """A network in `dtype`, but for its first `kept` convolutions and the others' biases."""
-
-    def __init__(self, network: nn.Module, dtype: torch.dtype, kept: int) -> None:
-        super().__init__()
-        self.network = copy.deepcopy(network)
-        convolutions = _convolutions(self.network)
-        _exempt_from_autocast(convolutions[:kept])
-        for conv in convolutions[kept:]:
-            if isinstance(conv, Conv):
-                conv.weight = _rounded(conv.weight, dtype)
-        self.library_dtype = dtype if list(network.parameters()) else torch.float32  # a `Conv` has only buffers
-
-    def forward(self, frames: Tensor) -> Tensor:
-        with autocast(frames.device, self.library_dtype):
-            return self.network(frames)
-
-
 @torch.no_grad()
-def lowered(network: nn.Module, device: torch.device, dtype: torch.dtype, size: Size = TEST_SIZE) -> Lowered:
+def lowered(network: nn.Module, device: torch.device, dtype: torch.dtype, size: Size = TEST_SIZE) -> nn.Module:
     """The quickest form that stays close to float32 on a test picture. It takes float32 frames.
 
     Early batch norms magnify small differences of large values. With all of Inception-v3 in bfloat16, its maps have
     a cosine of only 0.992.
     """
-    network, picture = network.to(device), _test_picture(size).to(device)
+    network.to(device)
     if dtype != torch.float32:
-        expected = Lowered(network, torch.float32, 0)(picture)
+        picture = _test_picture(size).to(device)
+        expected = copy.deepcopy(network)(picture)  # only copies see it: a `Conv` packs its weights for its first size
         for kept in _worth_trying(network):
-            if _is_close(Lowered(network, dtype, kept)(picture), expected):
-                return Lowered(network, dtype, kept)  # a new one, since a `Conv` packs its weights for its first size
-    return Lowered(network, torch.float32, 0)
+            if _is_close(_lowered_copy(network, dtype, kept)(picture), expected):
+                return _lowered_copy(network, dtype, kept)
+    return network
 
 
 @torch.no_grad()
@@ -63,6 +46,27 @@ def safe_dtype(model: ZooModel, frames: int, side: int, device: torch.device, dt
             if _is_close(found, expected):
                 return dtype
     return torch.float32
+
+
+def _lowered_copy(network: nn.Module, dtype: torch.dtype, kept: int) -> nn.Module:
+    """In `dtype`, but for its first `kept` convolutions and the others' biases."""
+    network = copy.deepcopy(network)
+    convolutions = _convolutions(network)
+    _exempt_from_autocast(convolutions[:kept])
+    for conv in convolutions[kept:]:
+        if isinstance(conv, Conv):
+            conv.weight = _rounded(conv.weight, dtype)
+    return _UnderAutocast(network, dtype) if list(network.parameters()) else network  # a `Conv` has only buffers
+
+
+class _UnderAutocast(nn.Module):
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+
+    def forward(self, frames: Tensor) -> Tensor:
+        with autocast(frames.device, self.dtype):
+            return self.network(frames)
 
 
 def _convolutions(network: nn.Module) -> list[nn.Module]:
