@@ -29,6 +29,8 @@ TRANSPORT_PACKET_BYTES = (188, 192, 204)
 FALLBACK_FPS = 25
 MOST_REORDERED_FRAMES = 16
 PLACEHOLDER_BYTES = 16  # Xvid marks some empty packets as key frames
+# PyAV 18, the last for Python 3.11, fails on tags that are not UTF-8 unless told. Later ones read any, and lack this.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 class _Packet(NamedTuple):
@@ -54,7 +56,7 @@ class Scan:
 def open_container(path: Path) -> av.container.InputContainer:
     # An absolute path is never taken for a URL, and a playlist inside a file may not reach the network.
     options = {"protocol_whitelist": "file", "max_pixels": str(2 * MAX_PIXELS)}
-    return av.open(str(path.absolute()), options=options, metadata_errors="ignore")
+    return av.open(str(path.absolute()), options=options, **ANY_METADATA)
 
 
 def is_frame(packet: av.Packet) -> bool:
