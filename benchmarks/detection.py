@@ -12,7 +12,7 @@ from torchvision.ops import box_iou
 from cache.store import Cache
 from cache.view import CacheView
 from data_manifests import Manifest, Row
-from data_manifests.media import frame_names
+from data_manifests.media.frame_folders import frame_names
 from pipeline.extraction import extract
 from pipeline.extractors import Boxes
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from cache.recipe import footage_of
 from cache.records import Recorded, load_records
 from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import Row
 
 DAMAGED, NEW = "its entry was damaged", "not extracted yet"
+OUTDATED = "an earlier groupact misread the video"
 
 
 @dataclass(frozen=True)
@@ -60,15 +62,20 @@ def _reasons(
     """Also whether any of them shows that these features were made, or tried, for this manifest."""
     sources, reasons, was_tried = view.sources_of(features), defaultdict(list), False
     damaged, failures = view.cache.damaged(features.recipe), view.cache.failures(features.recipe)
+    outdated = view.cache.outdated(features.recipe)
     for row in missing:
         source, reason = sources.get(row.id), None
         if source and source.key in failures:
             reason = f"it failed: {failures[source.key]}"
         elif source and source.key in damaged:
             reason = DAMAGED
+        elif source and source.key in outdated:
+            reason = OUTDATED
         elif source and (stale := [then for then in earlier().get(row.id, []) if then.source_key in held]):
             same_video = stale[-1].digest == source.digest
             reason = f"its entry is stale, because {'its start, end or fps' if same_video else 'the video'} has changed"
+            if not same_video and footage_of(stale[-1].digest) == source.footage:
+                reason = "its entry is stale, because other frames count as missing than when it was made"
         was_tried |= reason is not None
         if features.imported:
             reason = reason or "not imported, or its video, start or end has changed since"

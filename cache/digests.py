@@ -12,8 +12,8 @@ from pathlib import Path
 import xxhash
 
 from cache.files import read_json, write_json
-from cache.recipe import key_of
-from data_manifests.media import frame_names
+from cache.recipe import key_of, with_gaps
+from data_manifests.media.frame_folders import frame_names, frame_steps
 
 # A file can change again within one tick of its clock and keep its times. So a digest is remembered only
 # once the file is older than the coarsest common tick (FAT: 2 s).
@@ -71,11 +71,12 @@ class Digests:
                 return _file_digest(path, xxhash.xxh3_128)
             return key_of([_file_digest(path / name, xxhash.xxh3_128) for name in stamp.frames])
 
-        return self._remembered("video", path, stamp, compute)
+        digest = self.remembered("video", path, stamp, compute)
+        return with_gaps(digest, frame_steps(stamp.frames)) if stamp.frames else digest
 
     def of_weights(self, path: Path) -> str:
         """SHA-256, because that is what publishers of weights state."""
-        digest = self._remembered("weights", path, Stamp.of(path), lambda: _file_digest(path, hashlib.sha256))
+        digest = self.remembered("weights", path, Stamp.of(path), lambda: _file_digest(path, hashlib.sha256))
         self.save()
         return digest
 
@@ -86,7 +87,8 @@ class Digests:
                 write_json(self._memo_path(memo_key), self._memos[memo_key], indent=None)
         self._saved_at = time.monotonic()
 
-    def _remembered(self, kind: str, path: Path, stamp: Stamp, compute: Callable[[], str]) -> str:
+    def remembered(self, kind: str, path: Path, stamp: Stamp, compute: Callable[[], str]) -> str:
+        """Any fact that follows from a file's content."""
         parent, name = os.path.split(os.path.abspath(path))  # noqa: PTH100  (pathlib is slow over 10,000 files)
         memo_key = f"{kind}:{parent}"
         if memo_key not in self._memos:

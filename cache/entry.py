@@ -19,7 +19,7 @@ import xxhash
 from cache.files import atomic_path
 from cache.recipe import Recipe, Source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # laid out as 1, some of whose entries came from misread videos: see migration.py
 BLOCK_BYTES = 1 << 20  # rows are checksummed in blocks of about this size
 SPOOL_BYTES = 1 << 22  # rows beyond this wait on disk, so that memory does not grow with the video
 FLOAT16_EXPONENT = 0x7C00
@@ -107,6 +107,13 @@ def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] 
     stored = _locate(path, recipe, source, names)
     with path.open("rb", buffering=0) as file:
         return {name: each.read(file, rows) for name, each in stored.items()}
+
+
+def format_of(path: Path) -> int | None:
+    """None if it cannot be told, which reading the entry will then explain."""
+    with suppress(OSError, KeyError, RuntimeError), h5py.File(path, "r", locking=False) as file:
+        return int(file.attrs["format_version"])
+    return None
 
 
 def check_entry(path: Path, recipe: Recipe, source: Source) -> None:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from cache.files import read_json, write_json
+from cache.files import json_files, read_json, write_json
 from cache.recipe import IMPORT, Recipe, Source, key_of
 from cache.records import located, now
 from cache.sources import Sources
@@ -77,14 +77,14 @@ class ImportRecords:
 
     def _fitting(self, recipe: Recipe) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Source]]]:
         """By key, the records that are looked at, and the sources of those that fit some rows."""
-        paths, own = sorted((self.folder / recipe.key).glob("*.json")), self._own_path(recipe)
+        paths, own = json_files(self.folder / recipe.key), self._own_path(recipe)
         paths = [path for path in paths if path.stem == self.chosen] or ([own] if own in paths else paths)
         records = {path.stem: _read(path) for path in paths}
         return records, {key: found for key, record in records.items() if (found := self._matching(record["rows"]))}
 
     def users(self, recipe: Recipe) -> list[tuple[str, set[str]]]:
         """Each record's manifest, with the keys of its sources."""
-        records = map(_read, (self.folder / recipe.key).glob("*.json"))
+        records = map(_read, json_files(self.folder / recipe.key))
         return [(each["manifest"], {Source(**row["source"]).key for row in each["rows"].values()}) for each in records]
 
     @property
@@ -95,7 +95,7 @@ class ImportRecords:
         return self.folder / recipe.key / f"{key_of(str(self._manifest), length=12)}.json"
 
     def _facts(self, row: Row) -> dict[str, Any]:
-        content = self.sources.known[row.id].digest if row.id in self.sources.stamps else None
+        content = self.sources.known[row.id].footage if row.id in self.sources.stamps else None
         return {"video": row.video, "content": content, "part": [row.start, row.end]}
 
     def _matching(self, recorded: Mapping[str, dict[str, Any]]) -> dict[str, Source]:

@@ -34,6 +34,7 @@ def pack(view: CacheView, handles: Sequence[str], out: Path) -> Packed:
         raise InputError(f"--out {out} holds a manifest or the cache itself, or is a file. Choose a new folder.")
     rows = [_with_own_annotations(manifest, row, out) for row in manifest.rows]
     target, failures = Cache(out / DEFAULT_CACHE), dict[str, str]()
+    target.admit_format(view.cache.format_version)
     entries = size = 0
     for features in wanted:
         sources, missing = view.sources_of(features), {row.id for row in view.missing(features, manifest.rows)}

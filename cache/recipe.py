@@ -71,10 +71,23 @@ class Source:
         return key_of([self.digest, *numbers])
 
     @property
+    def footage(self) -> str:
+        return footage_of(self.digest)
+
+    @property
     def extent(self) -> tuple[float, float]:
         """In frames for a folder, whose rows may give it different rates; else in seconds."""
         rate = self.folder_fps or 1.0
         return self.start * rate, float("inf") if self.end is None else self.end * rate
+
+
+def with_gaps(digest: str, steps: list[int]) -> str:
+    """A frame folder's digest. Missing frames change its times, and so its features, but not which footage it is."""
+    return digest if steps[-1] == len(steps) - 1 else f"{digest}-{key_of(steps, length=12)}"
+
+
+def footage_of(digest: str) -> str:
+    return digest.partition("-")[0]
 
 
 class Footage:
@@ -83,7 +96,7 @@ class Footage:
     def __init__(self, sources: Iterable[Source]) -> None:
         self._parts: dict[str, list[Source]] = defaultdict(list)
         for source in sorted(sources, key=lambda each: each.extent):
-            self._parts[source.digest].append(source)
+            self._parts[source.footage].append(source)
         # Of the parts up to each, the one that ends last.
         self._furthest = {
             digest: list(itertools.accumulate(parts, _ends_later)) for digest, parts in self._parts.items()
@@ -91,8 +104,8 @@ class Footage:
 
     def overlapping(self, source: Source) -> Source | None:
         start, end = source.extent
-        begun = bisect.bisect_left(self._parts.get(source.digest, []), end, key=lambda each: each.extent[0])
-        furthest = self._furthest[source.digest][begun - 1] if begun else None
+        begun = bisect.bisect_left(self._parts.get(source.footage, []), end, key=lambda each: each.extent[0])
+        furthest = self._furthest[source.footage][begun - 1] if begun else None
         return furthest if furthest and furthest.extent[1] > start else None
 
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from cache.files import read_json, write_json
-from cache.recipe import Source, key_of
+from cache.files import json_files, read_json, write_json
+from cache.recipe import Source, footage_of, key_of
 from data_manifests import InputError, Row
 
 
@@ -40,6 +40,10 @@ class Record:
         then = self.rows.get(row.id)
         return Content(then.digest, then.is_folder) if then and row.video in (None, then.video) else None
 
+    def contradicts(self, row: Row, source: Source) -> bool:
+        then = self.content_of(row)
+        return then is not None and footage_of(then.digest) != source.footage
+
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
@@ -62,7 +66,7 @@ def save_record(folder: Path, manifest: str, rows: list[Row], sources: Mapping[s
 def load_records(folder: Path) -> list[Record]:
     """The oldest first."""
     records = []
-    for path in folder.glob("*.json"):
+    for path in json_files(folder):
         try:
             saved = read_json(path)
             rows = {id: Recorded(*each) for id, each in saved["rows"].items()}

@@ -81,12 +81,11 @@ def _consult_records(sources: Sources, cache: Cache, chosen: str | None) -> None
             raise InputError(f"The cache has no record {chosen!r}. It has:\n{_describe(records, unseen, cache)}")
     else:
         # A record that a video at hand contradicts describes another data set, or another state of this one.
-        seen = [(row, Content.of(sources.known[row.id])) for row in rows if row.id in sources.stamps]
+        seen = [(row, sources.known[row.id]) for row in rows if row.id in sources.stamps]
         matching = [
             record
             for record in records
-            if any(map(record.content_of, unseen))
-            and all(record.content_of(row) in (None, content) for row, content in seen)
+            if any(map(record.content_of, unseen)) and not any(record.contradicts(row, source) for row, source in seen)
         ]
     disputed = []
     for row in unseen:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -9,14 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from cache.digests import Digests
-from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, check_entry, read_entry
-from cache.files import TEMPORARY, read_json, sweep_temporaries, write_bytes, write_json
+from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, check_entry, format_of, read_entry
+from cache.files import (
+    TEMPORARY,
+    again_if_replaced,
+    file_names,
+    is_being_written,
+    json_files,
+    read_json,
+    sweep_temporaries,
+    write_bytes,
+    write_json,
+)
 from cache.recipe import IMPORT, Recipe, Source
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
-ENTRY_SUFFIX, DAMAGED_SUFFIX, FAILED_SUFFIX = SUFFIXES = ".h5", ".damaged", ".failed"
+ENTRY_SUFFIX, DAMAGED_SUFFIX, OUTDATED_SUFFIX, FAILED_SUFFIX = SUFFIXES = ".h5", ".damaged", ".outdated", ".failed"
 
 
 class DamagedEntry(InputError):
@@ -63,13 +74,26 @@ class Cache:
         self._format_file = self.root / "format.json"
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"The cache {self.root} is a file. Give --cache a folder.")
-        if self._format_file.exists() and _parse(self._format_file, lambda saved: saved["version"] > FORMAT_VERSION):
+        self.format_version = self._oldest_format()
+        if self.format_version > FORMAT_VERSION:
             raise InputError(f"The cache {self.root} was written by a newer groupact. Upgrade to read it.")
+        self._withheld: dict[str, set[str]] = defaultdict(set)  # by recipe key: outdated, on a read-only disk
+
+    def _oldest_format(self) -> int:
+        """That any of its entries may have."""
+        if self._format_file.exists():
+            return _parse(self._format_file, lambda saved: int(saved["version"]))
+        return 1 if (self.root / "entries").exists() else FORMAT_VERSION
+
+    def admit_format(self, version: int) -> None:
+        """Before entries of that format are put in."""
+        if version < self.format_version or not self._format_file.exists():
+            self.format_version = min(version, self.format_version)
+            write_json(self._format_file, {"version": self.format_version})
 
     def register(self, features: FeatureSet) -> None:
         check_name(features.name)
-        if not self._format_file.exists():
-            write_json(self._format_file, {"version": FORMAT_VERSION})
+        self.admit_format(FORMAT_VERSION)
         path = self.root / "recipes" / f"{features.handle}.json"
         with suppress(FileNotFoundError, InputError):
             if _parse(path, FeatureSet.from_json) == features or not features.requested:
@@ -77,7 +101,7 @@ class Cache:
         write_json(path, features.to_json())
 
     def feature_sets(self) -> list[FeatureSet]:
-        return [_parse(path, FeatureSet.from_json) for path in sorted((self.root / "recipes").glob("*.json"))]
+        return [_parse(path, FeatureSet.from_json) for path in json_files(self.root / "recipes")]
 
     def candidates(self, handle: str, keys_of: SourceKeys) -> list[FeatureSet]:
         """The feature sets that `NAME` or `NAME@KEY` may mean for these sources. A key may be shortened."""
@@ -85,7 +109,7 @@ class Cache:
         named = [each for each in self.feature_sets() if each.name == name and each.recipe.key.startswith(key)]
         if key:
             return named
-        return [each for each in named if keys_of(each) & (self.held(each.recipe) | self.damaged(each.recipe))]
+        return [each for each in named if keys_of(each) & self._ever_held(each.recipe)]
 
     def only(self, candidates: list[FeatureSet], keys_of: SourceKeys) -> FeatureSet:
         """The single candidate. With several, stop and show how they differ."""
@@ -109,7 +133,25 @@ class Cache:
 
     def held(self, recipe: Recipe) -> set[str]:
         """Keys of the sources that have an entry."""
-        return self._keys(recipe, ENTRY_SUFFIX)
+        return self._keys(recipe, ENTRY_SUFFIX) - self._withheld[recipe.key]
+
+    def holds(self, recipe: Recipe, source: Source) -> bool:
+        return source.key not in self._withheld[recipe.key] and self.entry_path(recipe, source).exists()
+
+    def entry_format(self, recipe: Recipe, source: Source) -> int | None:
+        return format_of(self.entry_path(recipe, source))
+
+    def set_aside_outdated(self, recipe: Recipe, source: Source) -> None:
+        path = self.entry_path(recipe, source)
+        try:
+            path.replace(path.with_suffix(OUTDATED_SUFFIX))
+        except FileNotFoundError:  # another process was quicker
+            pass
+        except OSError:
+            self._withheld[recipe.key].add(source.key)
+
+    def outdated(self, recipe: Recipe) -> set[str]:
+        return self._keys(recipe, OUTDATED_SUFFIX) | self._withheld[recipe.key]
 
     def damaged(self, recipe: Recipe) -> set[str]:
         return self._keys(recipe, DAMAGED_SUFFIX)
@@ -118,7 +160,7 @@ class Cache:
         """By source key, why its last extraction failed."""
         reasons = {}
         for key in self._keys(recipe, FAILED_SUFFIX):
-            with suppress(FileNotFoundError):
+            with suppress(OSError):  # another process may have swept it
                 reasons[key] = (self._entries(recipe) / f"{key}{FAILED_SUFFIX}").read_text("utf-8", "replace")
         return reasons
 
@@ -127,12 +169,15 @@ class Cache:
             write_bytes(self.entry_path(recipe, source).with_suffix(FAILED_SUFFIX), reason.encode(errors="replace"))
 
     def files_of(self, recipe: Recipe, keys: Set[str]) -> list[Path]:
-        """These sources' entries, with the marks and temporary files that we write beside them."""
+        """These sources' entries, with the marks and the abandoned temporary files beside them."""
         ours = {f"{key}{suffix}" for key in keys for suffix in SUFFIXES}
-        targets = {
-            name: found["target"] if (found := TEMPORARY.fullmatch(name)) else name for name in self._file_names(recipe)
-        }
-        return [self._entries(recipe) / name for name, target in targets.items() if target in ours]
+        folder, files = self._entries(recipe), []
+        for name in file_names(folder):
+            temporary = TEMPORARY.fullmatch(name)
+            target = temporary["target"] if temporary else name
+            if target in ours and not is_being_written(folder / name):
+                files.append(folder / name)
+        return files
 
     def bytes_of(self, recipe: Recipe, keys: Set[str]) -> int:
         size, folder = 0, self._entries(recipe)
@@ -149,11 +194,11 @@ class Cache:
     ) -> Arrays:
         """An entry's arrays, checked. A damaged entry is set aside, so that extraction makes it again."""
         with self._setting_aside(features, source) as path:
-            return read_entry(path, features.recipe, source, names, rows)
+            return again_if_replaced(lambda: read_entry(path, features.recipe, source, names, rows))
 
     def check(self, features: FeatureSet, source: Source) -> None:
         with self._setting_aside(features, source) as path:
-            check_entry(path, features.recipe, source)
+            again_if_replaced(lambda: check_entry(path, features.recipe, source))
 
     @contextmanager
     def _setting_aside(self, features: FeatureSet, source: Source) -> Iterator[Path]:
@@ -169,25 +214,22 @@ class Cache:
             raise DamagedEntry(f"The {features.name} entry {path} is damaged: {error}. {remedy}.") from None
 
     def sweep(self, recipe: Recipe) -> None:
-        """Delete the marks and temporary files of entries that now exist: no process can need those."""
-        for file in self.files_of(
-            recipe, (self.damaged(recipe) | self._keys(recipe, FAILED_SUFFIX)) & self.held(recipe)
-        ):
+        """Delete the marks of entries that now exist, and what killed writers left."""
+        marked = self.damaged(recipe) | self.outdated(recipe) | self._keys(recipe, FAILED_SUFFIX)
+        for file in self.files_of(recipe, marked & self.held(recipe)):
             with suppress(OSError):
                 if file.suffix != ENTRY_SUFFIX:
                     file.unlink()
-        with suppress(FileNotFoundError):
-            sweep_temporaries(self._entries(recipe))
+        sweep_temporaries(self._entries(recipe))
 
     def _entries(self, recipe: Recipe) -> Path:
         return self.root / "entries" / recipe.key
 
-    def _file_names(self, recipe: Recipe) -> list[str]:
-        folder = self._entries(recipe)
-        return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
+    def _ever_held(self, recipe: Recipe) -> set[str]:
+        return self.held(recipe) | self.damaged(recipe) | self.outdated(recipe)
 
     def _keys(self, recipe: Recipe, suffix: str) -> set[str]:
-        return {name.removesuffix(suffix) for name in self._file_names(recipe) if name.endswith(suffix)}
+        return {name.removesuffix(suffix) for name in file_names(self._entries(recipe)) if name.endswith(suffix)}
 
 
 def check_name(name: str) -> None:

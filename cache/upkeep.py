@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cache.files import TEMPORARY
 from cache.records import load_records
 from cache.store import DamagedEntry, FeatureSet
 from cache.view import CacheView
@@ -15,7 +14,6 @@ from data_manifests import InputError
 
 log = logging.getLogger("groupact")
 NOTE_EVERY_SECONDS = 15
-ABANDONED_AFTER_SECONDS = 24 * 3600  # a younger temporary file may be another host's work in progress
 
 
 @dataclass(frozen=True)
@@ -84,13 +82,6 @@ def plan_pruning(view: CacheView, handle: str, imports: bool = False, shared: bo
     kept = {(manifest, key) for manifest, keys in users if manifest != here and not shared for key in keys & ours}
     kept_for.update(manifest for manifest, key in kept if key in held)
     going = ours - {key for _, key in kept}
-    files = [file for file in cache.files_of(features.recipe, going) if not _may_be_in_use(file)]
+    files = cache.files_of(features.recipe, going)
     size = cache.bytes_of(features.recipe, going & held)
     return Pruning(features, files, len(going & held), len(going & held - current), size, dict(kept_for))
-
-
-def _may_be_in_use(file: Path) -> bool:
-    try:
-        return bool(TEMPORARY.fullmatch(file.name)) and time.time() - file.stat().st_mtime < ABANDONED_AFTER_SECONDS
-    except FileNotFoundError:
-        return True

@@ -9,6 +9,7 @@ from cache import with_paths
 from cache.entry import Arrays, RowChoice
 from cache.files import atomic_path, sweep_temporaries
 from cache.imports import ImportRecords
+from cache.migration import set_aside_misread
 from cache.recipe import Source
 from cache.sources import find_sources
 from cache.store import Cache, DamagedEntry, FeatureSet
@@ -20,6 +21,7 @@ class CacheView:
     def __init__(self, manifest: Manifest, cache: Cache, record: str | None = None) -> None:
         self.manifest, self.cache = manifest, cache
         self.sources = find_sources(manifest, cache, record)
+        set_aside_misread(self.sources, cache)
         self.imports = ImportRecords(cache.imports_folder, self.sources, record)
         self._imported: dict[str, tuple[FeatureSet, dict[str, Source]]] = {}  # by recipe key
 
@@ -66,7 +68,7 @@ class CacheView:
 
     def holds(self, features: FeatureSet, id: str) -> bool:
         source = self.sources_of(features).get(id)
-        return source is not None and self.cache.entry_path(features.recipe, source).exists()
+        return source is not None and self.cache.holds(features.recipe, source)
 
     def read(
         self, features: FeatureSet, id: str, names: Iterable[str] | None = None, rows: RowChoice = slice(None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from data_manifests.errors import InputError, refuse_problems
-from data_manifests.media import VIDEO_SUFFIXES
+from data_manifests.media.finding import VIDEO_SUFFIXES
 from data_manifests.numbers import decimal_mark, parse_number, with_point
 from data_manifests.table import Table, as_csv, plain_spelling, read_table
 

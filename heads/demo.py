@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cache.files import file_names
 from cache.store import Cache
 from cache.view import CacheView
 from data_manifests import InputError, read_manifest
@@ -47,7 +48,7 @@ def run_demo(folder: Path, cache: Path | None = None, device: str | None = None)
 
 def write_data_set(folder: Path) -> Path:
     marker = folder / MARKER
-    if folder.exists() and any(folder.iterdir()) and not (marker.is_file() and marker.read_bytes() == ABOUT.encode()):
+    if file_names(folder) and not (marker.is_file() and marker.read_bytes() == ABOUT.encode()):
         raise InputError(f"{folder} holds files that the demo did not make. Choose another folder with --out.")
     folder.mkdir(parents=True, exist_ok=True)
     marker.write_bytes(ABOUT.encode())

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from cache import DEFAULT_CACHE
-from cache.files import TEMPORARY, read_json, write_bytes, write_json
+from cache.files import TEMPORARY, file_names, read_json, sweep_temporaries, write_bytes, write_json
 from data_manifests import DEFAULT_MANIFEST, InputError
 from data_manifests.table import as_csv
 from heads.results.intervals import Metrics
@@ -128,7 +128,7 @@ class RunFolder:
 
     @property
     def _is_bare(self) -> bool:
-        return self.path.is_dir() and all(TEMPORARY.fullmatch(file.name) for file in self.path.iterdir())
+        return self.path.is_dir() and all(map(TEMPORARY.fullmatch, file_names(self.path)))
 
     @property
     def checkpoint(self) -> Path:
@@ -193,8 +193,8 @@ class RunFolder:
         write_json(self.path / "history.json", asdict(run.history))
         write_json(self.path / "outcomes.json", list(map(vars, run.outcomes)), indent=None)
         report(run)
-        for leftover in self.path.glob(f"{self.checkpoint.name}*"):
-            leftover.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)
+        sweep_temporaries(self.path)
         write_json(self.path / "metrics.json", run.metrics)
         return run
 

@@ -1,17 +1,20 @@
 """Extraction from Python: work out what the cache lacks, and run only that."""
 
 import errno
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from cache.view import CacheView
 from data_manifests import InputError, Row
-from data_manifests.errors import bullet_list
+from data_manifests.errors import bullet_list, count, some
 from pipeline.extractors import Extractor
 from pipeline.feeding import Job
 from pipeline.outcome import Outcome, StageOutcome
 from pipeline.stages import Stage, plan_stages
+
+log = logging.getLogger("groupact")
 
 
 def extract(
@@ -73,6 +76,7 @@ def run_stages(
                 cache.register(stage.features)
             sources.leave_record(cache)
         jobs = [_job(view, same, needed) for same, needed in lacking.values()]
+        _warn_of_missing_frames(jobs)
         for late in (False, True):  # a stage that reads a whole entry waits until that is made
             own = [
                 replace(job, stages=[each for each in job.stages if bool(each.read_as_frames) == late]) for job in jobs
@@ -89,6 +93,14 @@ def run_stages(
     for stage in stages:
         cache.sweep(stage.features.recipe)
     return outcome
+
+
+def _warn_of_missing_frames(jobs: list[Job]) -> None:
+    if folders := list(dict.fromkeys(str(job.path) for job in jobs if job.source.digest != job.source.footage)):
+        log.warning(
+            f"By their numbers, frames are missing in {count(len(folders), 'folder')} ({some(folders)}). "
+            "The frame before a gap stays through it, and `start` and `end` count the missing frames."
+        )
 
 
 def _job(view: CacheView, rows: list[Row], stages: list[Stage]) -> Job:

@@ -160,7 +160,7 @@ def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, No
 
 
 def read_boxes(cache: Cache, features: FeatureSet, source: Source | None) -> Arrays:
-    arrays = cache.read(features, source) if source and cache.entry_path(features.recipe, source).exists() else {}
+    arrays = cache.read(features, source) if source and cache.holds(features.recipe, source) else {}
     if "boxes" not in arrays:
         raise InputError(f"{features.name} has no boxes for it")
     return arrays

@@ -22,6 +22,7 @@ from data_manifests import read_manifest
 from pipeline.extractors.base import half
 from pipeline.extractors.clips import ClipExtractor
 from pipeline.video.base import View
+from pipeline.video.file import VideoFile
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BITS = 10
@@ -64,6 +65,14 @@ def write_video(path, frames, codec="libx264", fps=25, milliseconds=None, option
 
 def write_numbered(path, count=30, shade=128, **how):
     return write_video(path, [numbered_frame(number, shade) for number in range(count)], **how)
+
+
+def opened(path):
+    return VideoFile(Path(path))
+
+
+def numbers_shown(video, wanted):
+    return [number_of(picture(video.size)) for picture in video.pictures(wanted)]
 
 
 def write_manifest(path, *lines):

@@ -184,6 +184,21 @@ def test_made_up_finediving_files_in_both_forms(as_dict):
     assert listed("id") == [("Cup_Synchronised_2",)]
 
 
+def test_aqa7_finds_the_released_videos_and_keeps_further_sports():
+    Path("set/Split_4").mkdir(parents=True)
+    for split, sample in [("train", 1), ("test", 2)]:
+        rows = np.array([[sport, sample, 50] for sport in (1, 7, 8)])
+        scipy.io.savemat(f"set/Split_4/split_4_{split}_list.mat", {f"consolidated_{split}_list": rows})
+    for sport in ("diving", "trampoline"):
+        write_numbered(f"set/Actions/{sport}/001.avi", 2)
+    succeed("pipe manifest set")
+    assert listed("id", "video")[:3] == [
+        ("diving_001", "set/Actions/diving/001.avi"),
+        ("trampoline_001", "set/Actions/trampoline/001.avi"),
+        ("sport8_001", None),
+    ]
+
+
 def test_aqa7_can_keep_only_the_synchronised_dives():
     Path("set/Split_4").mkdir(parents=True)
     for split, sample in [("train", 1), ("test", 12)]:

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from data_manifests.media import frame_names
+from data_manifests.media.frame_folders import frame_names
 from pipeline.video.base import VideoError, View
 from pipeline.video.file import VideoFile
 from pipeline.video.folder import FrameFolder
 from tests.support import (
-    number_of,
     numbered_frame,
+    numbers_shown,
+    opened,
     refuse,
     succeed,
     view_of,
@@ -39,14 +40,6 @@ ENCODINGS = [
     ("a.webm", "libvpx", {"g": "25"}),
     ("a.flv", "libx264", {"g": "25"}),
 ]
-
-
-def opened(path):
-    return VideoFile(Path(path))
-
-
-def numbers_shown(video, wanted):
-    return [number_of(picture(video.size)) for picture in video.pictures(wanted)]
 
 
 @pytest.mark.parametrize(("name", "codec", "options"), ENCODINGS)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from data_manifests import segments
-from data_manifests.errors import InputError
+from data_manifests.errors import InputError, some
 from data_manifests.importers import (
     aqa7,
     collective,
@@ -23,7 +23,7 @@ from data_manifests.importers import (
     rhythmic_gymnastics,
     volleyball,
 )
-from data_manifests.importers.base import Importer, Listing, Request, some
+from data_manifests.importers.base import Importer, Listing, Request
 from data_manifests.importers.sheet import join_sheet
 from data_manifests.manifest import default_id
 from data_manifests.table import write_table
@@ -137,7 +137,8 @@ def _write_segments(rows: list[dict[str, Any]], out: Path) -> None:
 
 
 def _relative(video: Path, folder: Path) -> str:
-    path = Path(os.path.relpath(video, folder)).as_posix()
+    on_same_drive = video.absolute().drive == folder.absolute().drive  # on Windows, no relative path joins two
+    path = Path(os.path.relpath(video, folder) if on_same_drive else video.absolute()).as_posix()
     if path != path.strip() or "\\" in path or path != path.encode(errors="replace").decode():
         raise InputError(f"Rename {path!r}: a manifest cannot hold its backslash, outer space or non-UTF-8 bytes.")
     return path

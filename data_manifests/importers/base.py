@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from data_manifests.errors import InputError, count
-from data_manifests.media import VIDEO_SUFFIXES, natural_order
+from data_manifests.errors import InputError, count, some
+from data_manifests.media.finding import VIDEO_SUFFIXES
+from data_manifests.media.frame_folders import natural_order
 from data_manifests.pickles import read_pickle
 
 
@@ -40,10 +41,6 @@ class Importer:
     recognises: Callable[[Path], bool]
     read: Callable[[Path, Request], Listing]
     options: tuple[str, ...] = ()  # the fields of the request that it heeds
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
 
 
 def find_file(root: Path, *names: str) -> Path | None:

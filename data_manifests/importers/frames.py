@@ -4,16 +4,16 @@ import re
 from pathlib import Path
 
 from data_manifests.errors import InputError
-from data_manifests.media import frame_names
+from data_manifests.media.frame_folders import frame_names, frame_steps
 
 
 def numbered_frames(folder: Path) -> dict[int, int]:
-    """For the number in each frame's name, its place in the folder. Empty if there is no such folder."""
+    """For the number in each frame's name, its place in time, in frames. Empty if there is no such folder."""
     try:
         names = frame_names(folder) if folder.is_dir() else []
     except ValueError as error:
         raise InputError(f"{folder} cannot be used: {error}.") from None
-    return {int(re.findall(r"\d+", name)[-1]): place for place, name in enumerate(names)}
+    return {int(re.findall(r"\d+", name)[-1]): place for place, name in zip(frame_steps(names), names, strict=True)}
 
 
 def places_of(frames: dict[int, int], wanted: range) -> list[int]:

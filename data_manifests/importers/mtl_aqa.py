@@ -1,6 +1,7 @@
 """MTL-AQA (Parmar and Morris, 2019): dives cut from fifteen broadcasts."""
 
 import functools
+from contextlib import suppress
 from pathlib import Path
 
 from data_manifests.errors import InputError
@@ -42,8 +43,10 @@ def read(root: Path, request: Request) -> Listing:
 def _frame_rate(video: Path) -> float:
     import av
 
-    try:
-        with av.open(str(video)) as container:
-            return float(container.streams.video[0].average_rate)  # type: ignore[arg-type]
-    except (av.FFmpegError, IndexError, TypeError):
-        raise InputError(f"{video} has no readable frame rate, which is needed to find its dives.") from None
+    from data_manifests.media.packets import main_stream, open_container
+
+    with suppress(av.FFmpegError), open_container(video) as container:
+        stream = main_stream(container)
+        if stream and stream.average_rate:
+            return float(stream.average_rate)
+    raise InputError(f"{video} has no readable frame rate, which is needed to find its dives.")

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from data_manifests.errors import InputError
+from data_manifests.errors import InputError, some
 from data_manifests.importers.base import (
     Listing,
     Request,
@@ -11,7 +11,6 @@ from data_manifests.importers.base import (
     annotation_lines,
     bad_line,
     first_fields,
-    some,
 )
 from data_manifests.importers.frames import numbered_frames
 

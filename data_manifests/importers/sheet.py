@@ -39,7 +39,7 @@ def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str,
         raise InputError(f"No row of {path} names a video in {folder}:\n{bullet_list(unmatched, limit=5)}")
     checked = parse_manifest(path, replace(table, rows=matched))
 
-    of_folder, joined = {row["video"].as_posix(): row for row in listing.rows}, Listing()
+    of_folder, joined = {row["video"].as_posix(): row for row in listing.rows}, Listing(warnings=listing.warnings)
     in_sheet = dict.fromkeys(table.columns, "")
     for (_, cells), row in zip(matched, checked.rows, strict=True):
         own: dict[str, Any] = {

@@ -59,7 +59,7 @@ def usable_rows(manifest: Manifest, column: str) -> list[Row]:
 def with_splits(rows: list[Row], sources: Mapping[str, Source], column: str, train_on_val: bool) -> list[Row]:
     """The rows with the manifest's splits, or else with a split made here. Either way, checked for leaks."""
     if not rows[0].split:
-        made = make_split(rows, [sources[row.id].digest for row in rows], column)
+        made = make_split(rows, [sources[row.id].footage for row in rows], column)
         rows = [replace(row, split=made[row.id]) for row in rows]
         log.info(f"The manifest has no splits, so this run makes and saves its own: {describe_splits(rows)}.")
         for split in ("val", "test"):
@@ -84,7 +84,7 @@ def folds_of(
             [replace(row, split=row.split if row.split == "test" else "train") for row in rows], sources
         )
         log.info(f"The folds leave the test split, {count(len(rows) - len(pool), 'video')}, alone.")
-    made = make_folds(pool, [sources[row.id].digest for row in pool], column, folds, with_val)
+    made = make_folds(pool, [sources[row.id].footage for row in pool], column, folds, with_val)
     return [[replace(row, split=splits[row.id]) for row in pool] for splits in made]
 
 
@@ -92,12 +92,12 @@ def held_out_from(used: list[UsedRow], rows: list[Row], sources: Mapping[str, So
     """The rows that can measure a finished run. One without a split follows its footage, file or group in the run."""
     inherited: dict[object, str] = {}
     for row in sorted(used, key=lambda row: SPLITS.index(row.split)):  # train wins
-        for link in (row.source, ("file", row.source.digest), row.group):
+        for link in (row.source, ("file", row.source.footage), row.group):
             inherited.setdefault(link, row.split)
 
     def split_of(row: Row) -> str:
         source = sources[row.id]
-        related = [inherited.get(link, "test") for link in (("file", source.digest), row.group) if link]
+        related = [inherited.get(link, "test") for link in (("file", source.footage), row.group) if link]
         return row.split or inherited.get(source) or min(related, key=SPLITS.index)
 
     held_out = [replace(row, split=split) for row in rows if (split := split_of(row)) != "train"]

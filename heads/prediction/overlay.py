@@ -17,6 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from cache.files import atomic_path
 from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
+from data_manifests.media.packets import open_container
 from heads.marks import Marks, Timed, marks_of
 from heads.results.outcomes import Answer
 from heads.trained import Trained
@@ -24,7 +25,6 @@ from pipeline.frame_reading import opened
 from pipeline.pictures import drawing
 from pipeline.sampling import Part
 from pipeline.video.base import Size, View
-from pipeline.video.scan import open_container
 
 log = logging.getLogger("groupact")
 SIGNATURE = "groupact overlay"

@@ -1,5 +1,6 @@
 """From the paths given to `heads predict` to rows."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from data_manifests import InputError, Manifest, Row, read_manifest
-from data_manifests.importers.folder import find_videos
+from data_manifests.media.finding import find_videos
 from data_manifests.table import TABLE_SUFFIXES
 from heads.prediction.supply import split_name
+
+log = logging.getLogger("groupact")
 
 
 def rows_named(paths: Sequence[Path], features: Sequence[str], changes: Mapping[str, Any]) -> Manifest:
@@ -36,9 +39,14 @@ def rows_named(paths: Sequence[Path], features: Sequence[str], changes: Mapping[
 def _videos_at(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if not (videos := list(find_videos(path)) if path.is_dir() else [path]):
+    if not path.is_dir():
+        return [path]
+    found = find_videos(path)
+    for line in found.omissions():
+        log.warning(line)
+    if not found.videos:
         raise InputError(f"{path} holds no video files and no numbered frames.")
-    return videos
+    return found.videos
 
 
 def _ids_in(path: Path) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from data_manifests.manifest import commonest_spellings
-from data_manifests.media import natural_order
+from data_manifests.media.frame_folders import natural_order
 from data_manifests.table import plain_spelling
 
 

@@ -11,7 +11,7 @@ import xxhash
 
 from data_manifests import InputError
 from data_manifests.errors import count
-from data_manifests.media import natural_order
+from data_manifests.media.frame_folders import natural_order
 from data_manifests.table import plain_spelling
 from heads.data.examples import Example
 from heads.data.partition import UsedRow

@@ -12,7 +12,7 @@ import numpy as np
 
 from cache.entry import Arrays
 from data_manifests import InputError, Manifest, Row
-from data_manifests.media import VIDEO_SUFFIXES
+from data_manifests.media.finding import VIDEO_SUFFIXES
 from data_manifests.polygons import Formation, read_formations
 from heads.data.examples import Example
 from heads.data.partition import UsedRow

@@ -8,8 +8,7 @@ import typer
 
 from cache import DEFAULT_CACHE
 from data_manifests import DEFAULT_MANIFEST, InputError
-from data_manifests.errors import bullet_list, count
-from data_manifests.importers.base import some
+from data_manifests.errors import bullet_list, count, some
 from pipeline.cli.app import app
 from pipeline.extractors import EXTRACTORS
 from pipeline.terminal import (

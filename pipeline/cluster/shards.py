@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data_manifests import InputError, Manifest, Row
-from data_manifests.media import numbered_images
+from data_manifests.media.frame_folders import numbered_images
 
 PIECES_OF_A_SHARE = 8  # a file that many rows cut is divided if it is larger than this part of one shard's work
 MOST_SHARDS = 100_000

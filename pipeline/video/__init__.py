@@ -1,4 +1,5 @@
 """Upright RGB frames with their times, from video files and frame folders."""
 
-# Part of every recipe: raise it when the same video would give other pixels or times.
+# Part of every recipe, so raising it makes users compute everything again, and their runs refuse new video. A fix that
+# changes only some videos' pixels or times finds their entries instead, as cache/migration.py does.
 DECODER_VERSION = 2

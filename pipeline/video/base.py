@@ -6,10 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from data_manifests.media import MAX_PIXELS
+
 Size = tuple[int, int]  # height, width
 Picture = Callable[[Size], np.ndarray]  # renders one frame, upright, as (height, width, 3) uint8 RGB
 
-MAX_PIXELS, MAX_ELONGATION, MAX_HOURS = 8192 * 8192, 32, 100
+MAX_ELONGATION, MAX_HOURS = 32, 100
 
 
 class VideoError(Exception):

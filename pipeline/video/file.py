@@ -1,18 +1,18 @@
 """Forward decoding of a video file, skipping to a key frame only over long stretches that nobody needs."""
 
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import av
-import av.container
 import numpy as np
 
+from data_manifests.media.packets import decoded
 from pipeline.video.base import Picture, Size, VideoError
+from pipeline.video.reader import PacketReader
 from pipeline.video.rendering import Renderer
-from pipeline.video.scan import Scan, decoded, is_frame, open_container, scan_video
+from pipeline.video.scan import scan_video
 
 SEEK_GAP_FRAMES = 32  # a shorter gap is cheaper to decode than to seek over
 MISSING_LAST_FRAMES_ALLOWED = 3  # some codecs end with packets that hold no picture
@@ -26,12 +26,12 @@ class VideoFile:
 
     def __init__(self, path: Path, threads: int = 1, alive: Callable[[], object] = lambda: None) -> None:
         """`alive` is called for every packet."""
-        self._path, self._threads, self._alive = path, threads, alive
         with _as_video_error():
-            self._scan = scan_video(path, alive)
-        self.size, self.edges = self._scan.size, self._scan.edges
-        self._renderer, self._may_seek = Renderer(self._scan.orientation), True
-        self._container: av.container.InputContainer | None = None
+            scan = scan_video(path, alive)
+        self.size, self.edges = scan.size, scan.timeline.edges
+        self._timeline, self._interlaced = scan.timeline, scan.interlaced
+        self._reader = PacketReader(path, scan, threads, alive)
+        self._renderer, self._may_seek = Renderer(scan.orientation), True
         self._wanted, self._last_wanted = set[int](), -1
         self._go_to(None)
 
@@ -48,9 +48,7 @@ class VideoFile:
     def close(self) -> None:
         self._frames.close()
         self._go_to(None)
-        if self._container:
-            self._container.close()
-            self._container = None
+        self._reader.close()
 
     def _go_to(self, key: int | None) -> None:
         self._frames = self._decode(None) if key is None else self._decode_from_keyframe(key)
@@ -59,8 +57,9 @@ class VideoFile:
         self._shown_number = self._asked = -1
 
     def _frame(self, number: int) -> av.VideoFrame:
-        key = int(np.searchsorted(self._scan.keyframes, number, side="right")) - 1 if self._may_seek else -1
-        starts_at = self._scan.keyframes[key] if key >= 0 else 0
+        points = self._timeline.seek_points
+        key = int(np.searchsorted(points.sure_from, number, side="right")) - 1 if self._may_seek else -1
+        starts_at = points.frames[key] if key >= 0 else 0
         if number < self._asked or starts_at > self._shown_number + SEEK_GAP_FRAMES:
             self._frames.close()
             self._go_to(key if starts_at else None)
@@ -77,7 +76,7 @@ class VideoFile:
 
     def _decode_from_keyframe(self, key: int) -> Frames:
         """If a seek does not land on exactly that frame, go through the whole file instead."""
-        target, frames = self._scan.keyframes[key], self._decode(key)
+        target, frames = self._timeline.seek_points.sure_from[key], self._decode(key)
         try:
             landed = next((pair for pair in frames if pair[0] >= target), None)
         except av.FFmpegError:
@@ -90,74 +89,48 @@ class VideoFile:
         yield from frames
 
     def _decode(self, key: int | None) -> Frames:
-        scan, (stream, packets) = self._scan, self._packets(key)
-        if scan.pts is None:
-            yield from _numbered_by_order(scan, stream, packets, key)
-            return
-        number, may_skip = -1, stream.codec_context.name in SKIPPING_CODECS and not scan.interlaced
+        packets = self._reader.start_at(key)
+        if self._timeline.pts is None:
+            yield from self._numbered_by_order(packets, key)
+        else:
+            yield from self._numbered_by_time(packets, key, self._timeline.pts)
+
+    def _numbered_by_time(self, packets: Iterator[av.Packet], key: int | None, pts: np.ndarray) -> Frames:
+        stream, number = self._reader.stream, -1
+        may_skip = stream.codec_context.name in SKIPPING_CODECS and not self._interlaced
         for packet in packets:
             if may_skip and packet.pts is not None:  # a frame that nothing refers to, and nobody wants
-                own = int(np.searchsorted(scan.pts, packet.pts))
+                own = int(np.searchsorted(pts, packet.pts))
                 unwanted = own < self._last_wanted and own not in self._wanted and not packet.is_keyframe
                 stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
             for frame in decoded(stream, packet, is_start=number < 0 and key is None):
-                number = number + 1 if frame.pts is None else int(np.searchsorted(scan.pts, frame.pts, "right")) - 1
+                number = number + 1 if frame.pts is None else int(np.searchsorted(pts, frame.pts, "right")) - 1
                 yield number, frame
 
-    def _packets(self, key: int | None) -> tuple[av.VideoStream, Iterator[av.Packet]]:
-        scan, ticks = self._scan, None if key is None or self._scan.seek_ticks is None else self._scan.seek_ticks[key]
-        if self._container and ticks is None:
-            self._container.close()
-        if not self._container or ticks is None:
-            self._container = open_container(self._path)
-            context = self._container.streams[scan.stream_index].codec_context
-            context.thread_count, context.thread_type = self._threads, "AUTO"
-        stream = self._container.streams[scan.stream_index]
-        assert isinstance(stream, av.VideoStream)
-        if ticks is not None:
-            self._container.seek(int(ticks), stream=stream)
-        packets = self._noting_progress(self._container.demux(stream))
-        if key is None:
-            return stream, packets
-        if scan.pts is not None:
-            wanted = scan.pts[scan.keyframes[key]]
-            return stream, itertools.dropwhile(lambda packet: packet.size and packet.pts != wanted, packets)
-        if ticks is not None:
-            return stream, itertools.dropwhile(lambda packet: packet.size and packet.dts != ticks, packets)
-        passed = itertools.count()  # without timestamps, the earlier packets are read but not decoded
-        return stream, itertools.dropwhile(
-            lambda each: not is_frame(each) or next(passed) < scan.key_packets[key], packets
-        )
+    def _numbered_by_order(self, packets: Iterator[av.Packet], key: int | None) -> Frames:
+        """Frames are counted, and the count is set right at each key frame, so a seek gives what a whole read does.
 
-    def _noting_progress(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        A key frame is shown after all earlier packets, and after those later ones that come out of the decoder before
+        it. After a seek these are missing for the first key frame, so counting starts at the second.
+        """
+        key_frames = self._timeline.seek_points.frames.tolist()
+        later_keys = set(key_frames) - {0 if key is None else key_frames[key]}
+        number = -1 if key is None else None
+        recent: list[int] = []  # the places in the file of the frames since the last key frame
         for packet in packets:
-            self._alive()
-            yield packet
+            for frame in decoded(self._reader.stream, packet, is_start=number == -1):
+                place = frame.pts or 0
+                if frame.key_frame and place in later_keys:
+                    number, recent = place + sum(other > place for other in recent), []
+                elif number is not None:
+                    number += 1
+                recent.append(place)
+                if number is not None:
+                    yield number, frame
 
     def _render(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
         with _as_video_error():
             return self._renderer.render(frame, size)
-
-
-def _numbered_by_order(scan: Scan, stream: av.VideoStream, packets: Iterator[av.Packet], key: int | None) -> Frames:
-    """Frames are counted, and the count is set right at each key frame, so a seek gives what a whole read does.
-
-    A key frame is shown after all earlier packets, and after those later ones that come out of the decoder before it.
-    After a seek these are missing for the first key frame, so counting starts at the second.
-    """
-    first = place = 0 if key is None else int(scan.key_packets[key])
-    keys, number, recent = set(scan.key_packets.tolist()) - {first}, -1 if key is None else None, list[int]()
-    for packet in packets:
-        if is_frame(packet):
-            packet.pts, place = place, place + 1  # the decoder hands it on to the packet's frame
-        for frame in decoded(stream, packet, is_start=number == -1):
-            if (own := frame.pts or 0) in keys and frame.key_frame:
-                number, recent = own + sum(other > own for other in recent), []
-            elif number is not None:
-                number += 1
-            recent.append(own)
-            if number is not None:
-                yield number, frame
 
 
 @contextmanager

@@ -125,6 +125,8 @@ def open_video(path: Path, stamp: Stamp, source: Source, threads: int = 1) -> It
     video = _take(_identity(path, stamp, source))
     try:
         video.open(path, stamp, source, threads)
+        if source.folder_fps:
+            _require_most_frames(video.edges, source.folder_fps, source.start, source.end)
         yield video
         if not stamp.still_fits(path, video.used):
             raise VideoError(CHANGED)
@@ -160,3 +162,15 @@ def _take(identity: tuple) -> Video:
             video.close()
     _all.add(video := Video())
     return video
+
+
+def _require_most_frames(edges: np.ndarray, fps: float, start: float, end: float | None) -> None:
+    """A picture that stays through a short gap is as in a video that dropped frames. Mostly gaps are no footage."""
+    first, stop = round(start * fps), round(min(end or edges[-1], edges[-1]) * fps)
+    present = np.ptp(np.searchsorted(edges, [(first - 0.5) / fps, (stop - 0.5) / fps]))
+    if 2 * present < stop - first:
+        raise VideoError(
+            f"by their numbers, {stop - first - present:,} of its {stop - first:,} frames from {first / fps:g} to "
+            f"{stop / fps:g} s are missing. Choose a stretch without gaps by `start` and `end`, which count missing "
+            "frames too; or if none are missing, renumber the frames"
+        )

@@ -1,7 +1,7 @@
 """The process that decodes, so that a decoder that crashes or hangs costs only its own video.
 
-Requests come on standard input and replies go to standard output, as pickles. It ends when its input does, however
-its parent ended.
+Requests come through the pipe of standard input and replies go through that of standard output, as pickles. It ends
+when its input does, however its parent ended.
 """
 
 import functools
@@ -9,12 +9,11 @@ import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -25,7 +24,8 @@ ALIVE_EVERY_SECONDS, CLOSE_AFTER_SECONDS = 0.5, 2.0
 
 
 class _Server:
-    def __init__(self) -> None:
+    def __init__(self, replies: BinaryIO) -> None:
+        self._replies = replies
         self.decoder: Decoder | None = None
         self._sent_at = time.monotonic()
         self._file = functools.lru_cache(maxsize=8)(self._open_file)
@@ -44,8 +44,8 @@ class _Server:
             self.send("frame", (number, {view: view.render(picture) for view in sets if number in sets[view]}))
 
     def send(self, kind: str, value: Any = None) -> None:
-        pickle.dump((kind, value), sys.stdout.buffer, protocol=5)
-        sys.stdout.buffer.flush()
+        pickle.dump((kind, value), self._replies, protocol=5)
+        self._replies.flush()
         self._sent_at = time.monotonic()
 
     def _open_file(self, path: Path, signature: str, threads: int) -> Decoder:
@@ -58,18 +58,32 @@ class _Server:
             self.send("alive")
 
 
-def _listen(requests: queue.SimpleQueue) -> None:
+def _take_over(descriptor: int) -> int:
+    """Move a standard stream's pipe to a descriptor that no library knows of.
+
+    On Windows, loading a DLL looks at standard input, and waits for ever if another thread is reading that. And
+    whatever a library prints is no reply.
+    """
+    own = os.dup(descriptor)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, descriptor)
+    os.close(nothing)
+    return own
+
+
+def _listen(pipe: BinaryIO, requests: queue.SimpleQueue) -> None:
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(0)  # also out of a decoder that hangs
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl-C here too, and the parent decides
-    server, requests = _Server(), queue.SimpleQueue[tuple[str, tuple]]()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    incoming, outgoing = os.fdopen(_take_over(0), "rb"), os.fdopen(_take_over(1), "wb")
+    server, requests = _Server(outgoing), queue.SimpleQueue[tuple[str, tuple]]()
+    threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     while True:
         try:
             name, arguments = requests.get(timeout=CLOSE_AFTER_SECONDS)
