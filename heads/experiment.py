@@ -1,5 +1,6 @@
 """Training and evaluation from Python: from a manifest's view of the cache to a run folder and its metrics."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from heads.runs import Run, RunFolder
 from heads.series import as_member, train_series
 from heads.trained import Trained
 
+log = logging.getLogger("groupact")
 RUNS = Path("runs")
 
 
@@ -89,6 +91,7 @@ def evaluate(
     run, outcomes = Run.load(run_path), []
     for path in run.members or [run.path]:
         trained = Trained.load(path, device).with_weights(weights, view)
+        log.info(f"Evaluating {path} on {trained.device}")
         examples = trained.held_out(view, _consent(extract))
         own = trained.outcomes(view, examples, trained.outputs(examples))
         outcomes += as_member(own, path, trained.saved["seed"]) if run.members else own

@@ -16,6 +16,7 @@ from heads.data import partition
 from heads.data.examples import Example, collate
 from heads.model import Model
 from heads.runs import RunFolder
+from pipeline.devices import working_on
 
 TRAINED_WITH = {"formation": ("polygons", "formation"), "segmentation": ("segments", "mstcn")}  # column, and a head
 
@@ -57,7 +58,8 @@ class Guide:
         """From an entry of the guide's own backbone, a vector for each of its rows."""
         head, times = self.model.head, arrays["times"]
         held = head.needs(self.model.settings).hold({"backbone": arrays})
-        batch = {name: torch.from_numpy(array)[None] for name, array in arrays.items()}
+        batch = {name: torch.from_numpy(array)[None] for name, array in arrays.items() if name != "times"}
         batch |= collate([Example("", "", None, np.zeros(len(times), int), held)])
-        features = head.embed({name: tensor.to(head.has_trained.device) for name, tensor in batch.items()})  # type: ignore[operator]
+        with working_on(device := head.get_buffer("has_trained").device):
+            features = head.embed({name: tensor.to(device) for name, tensor in batch.items()})  # type: ignore[operator]
         return {"features": features.cpu().numpy(), "times": times}

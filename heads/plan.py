@@ -33,7 +33,7 @@ from heads.stepping import Diverged
 from heads.tasks.table import TASKS
 from heads.trained import Trained
 from heads.trainer import fit
-from pipeline.devices import memory_errors_explained, pick_device
+from pipeline.devices import pick_device, working_on
 from pipeline.plugins import source_file
 from pipeline.stages import restore_stage
 
@@ -80,12 +80,12 @@ class Plan:
         if finished := distributed.on_first(lambda: Run.load(folder.path) if folder.finished else None):
             return finished
         handles = " and ".join(each.handle for each in model.features.values())
-        log.info(f"Training {self.head} on {handles}: {partition.describe_splits(rows)}")
+        log.info(f"Training {self.head} on {handles}: {partition.describe_splits(rows)}, on {trained.device}")
         if departures := trained.saved["departures"]:
             log.info(f"This run departs from the paper:\n{bullet_list(departures, limit=100)}")
         sets = _of_split(examples, "train"), _of_split(examples, "val")
         try:
-            with memory_errors_explained(trained.device):
+            with working_on(trained.device):
                 history = fit(model.head, model.task, *sets, model.settings, seed, trained.device, folder.checkpoint)
                 return distributed.on_first(lambda: self._finish(trained, examples, history, folder))
         except InputError as error:

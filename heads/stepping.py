@@ -14,7 +14,7 @@ from heads import distributed
 from heads.data.examples import Batch, Example, batches
 from heads.models.base import Head, Training
 from heads.schedules import learning_rate
-from pipeline.devices import pick_dtype
+from pipeline.devices import is_out_of_memory, pick_dtype
 
 log = logging.getLogger("groupact")
 NOTE_EVERY_SECONDS = 15
@@ -80,7 +80,9 @@ class Stepper:
                 total = torch.stack([loss for part in step for loss in self._passes(*part, progress)]).sum()
                 self.optimiser.step()
                 return total
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if distributed.processes() > 1:  # the others would wait for this one's gradients
                     raise InputError(f"{self.device} ran out of memory. Use a smaller --batch-size.") from None
                 if self.piece == 1:

@@ -23,7 +23,7 @@ from heads.models.base import Head, Training
 from heads.runs import History
 from heads.stepping import NOTE_EVERY_SECONDS, Diverged, Stepper
 from heads.tasks import Predictions, Task
-from pipeline.devices import keep_freed_memory
+from pipeline.devices import keep_freed_memory, working_on
 
 log = logging.getLogger("groupact")
 CHECKPOINT_SHARE = 0.05  # of the time, at most: an epoch is saved unless it is that much quicker than saving
@@ -96,7 +96,7 @@ def fit(
 def predict(head: Head, examples: Sequence[Example], device: torch.device, batch_size: int = 1) -> Predictions:
     """One at a time, a video's result does not depend on the others, not even in its last digit."""
     head.eval()
-    with torch.no_grad():
+    with torch.no_grad(), working_on(device):
         outputs = [head.predict(batch).cpu() for batch in batches(examples, batch_size, device)]
     if not all(output.isfinite().all() for output in outputs):
         raise Diverged("The head's predictions are not finite. Train with a lower --lr.")

@@ -1,50 +1,85 @@
 """Where networks run, and in which number format."""
 
 import ctypes
+import functools
+import logging
 import math
 import platform
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import joblib
 import numpy as np
+import psutil
 import torch
 
 from data_manifests import InputError
+from pipeline.gpus import find_gpus, why_none_was_found
 
+log = logging.getLogger("groupact")
+# Only CUDA's own allocator raises torch.OutOfMemoryError. MPS, the CPU's and NVIDIA's libraries' errors say this.
+OUT_OF_MEMORY = re.compile(r"out of memory|Invalid buffer size|DefaultCPUAllocator|_STATUS_ALLOC_FAILED")
 MAX_CPU_LANES = 8  # each holds one batch's activations
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # glibc's mallopt parameters
 
 
 def pick_device(name: str | None) -> torch.device:
+    """By default the best one here. A GPU that has to be passed over is explained."""
+    if name and name.lower() == "cpu":
+        return torch.device("cpu")
+    gpus = find_gpus()
     if name is None:
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    present += ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
-    if name.lower() not in present:
-        raise InputError(f"--device {name} is not available here. Choose from: {', '.join(present)}.")
-    return torch.device(name.lower())
+        if gpus.problem:
+            _warn_once(f"A GPU is not used. {gpus.problem}")
+        name = gpus.usable[0] if gpus.usable else "cpu"
+        return torch.device("cuda" if name == "cuda:0" else name)
+    if name.lower() == "cuda" and "cuda:0" in gpus.usable:
+        return torch.device("cuda")
+    if name.lower() in gpus.usable:
+        return torch.device(name.lower())
+    message = f"--device {name} is not available here. Choose from: {', '.join(['cpu', *gpus.usable])}."
+    if gpus.problem:
+        message += f" {gpus.problem}"
+    elif name.lower().startswith("cuda") and not gpus.usable:
+        message += f" {why_none_was_found()}"
+    raise InputError(message)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def pick_devices(names: str | None) -> list[str | None]:
     """`all` is every GPU, or else the best device. One that is named twice gets two workers."""
-    if names and names.lower() == "all":
-        return [f"cuda:{index}" for index in range(torch.cuda.device_count())] or [None]
-    return [str(pick_device(name.strip())) for name in names.split(",")] if names else [None]
+    if not names:
+        return [None]
+    if names.lower() != "all":
+        return [str(pick_device(name.strip())) for name in names.split(",")]
+    gpus = find_gpus()
+    if gpus.problem:
+        _warn_once(f"A GPU is not used. {gpus.problem}")
+    return [*gpus.usable] or [None]
 
 
 def pick_dtype(device: torch.device, precision: str) -> torch.dtype:
     """For `fast`, a 16-bit format where the hardware multiplies one natively; float32 everywhere else."""
-    if (
-        precision == "fast"
-        and device.type == "cuda"
-        and (generation := torch.cuda.get_device_capability(device)[0]) >= 7
-    ):
+    if precision != "fast":
+        return torch.float32
+    if device.type == "cuda" and (generation := torch.cuda.get_device_capability(device)[0]) >= 7:
         return torch.bfloat16 if generation >= 8 else torch.float16
-    if precision == "fast" and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16 if torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+    if device.type == "cpu" and _cpu_multiplies_bfloat16():
+        return torch.bfloat16
     return torch.float32
+
+
+def _cpu_multiplies_bfloat16() -> bool:
+    try:  # the second is private, but only it knows of a limit that was set for oneDNN
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16")) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    except (AttributeError, RuntimeError):
+        return False
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
@@ -53,9 +88,14 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
 
 def batch_size_for(device: torch.device, usual: int) -> int:
     """`usual` suits a GPU with 16 GB free. On a CPU, more than one row only overflows the caches."""
-    if device.type != "cuda":
-        return 1 if device.type == "cpu" else usual
-    return max(1, int(usual * 2 ** min(2, math.floor(math.log2(torch.cuda.mem_get_info(device)[0] / 15e9)))))
+    if device.type == "cpu":
+        return 1
+    if device.type == "cuda":
+        free = torch.cuda.mem_get_info(device)[0]
+    else:  # a Mac's GPU may take a share of the memory that everything else uses too
+        free = min(torch.mps.recommended_max_memory(), psutil.virtual_memory().available)
+    doublings = math.floor(math.log2(max(free, 1) / 15e9))
+    return max(1, int(usual * 2 ** min(2, doublings)))
 
 
 def stacked(rows: Sequence[Sequence[np.ndarray]], device: torch.device) -> np.ndarray:
@@ -94,7 +134,14 @@ def inference_lanes(device: torch.device) -> Iterator[ThreadPoolExecutor]:
     """
     keep_freed_memory()
     lanes, threads, tf32 = lane_count(device), torch.get_num_threads(), torch.backends.cudnn.allow_tf32
-    pool = ThreadPoolExecutor(lanes, initializer=_start_lane, initargs=(max(1, usable_cores() // lanes),))
+    pool = ThreadPoolExecutor(
+        lanes,
+        initializer=_start_lane,
+        initargs=(
+            device,
+            max(1, usable_cores() // lanes),
+        ),
+    )
     torch.backends.cudnn.allow_tf32 = False  # `exact` means float32 on a GPU too
     try:
         yield pool
@@ -105,17 +152,30 @@ def inference_lanes(device: torch.device) -> Iterator[ThreadPoolExecutor]:
 
 
 @contextmanager
-def memory_errors_explained(device: torch.device) -> Iterator[None]:
+def working_on(device: torch.device) -> Iterator[None]:
+    """Make it this thread's current GPU, and explain running out of its memory.
+
+    Pinned memory, streams and optimisers use the current GPU, and would each open a context on GPU 0.
+    """
     try:
-        yield
-    except torch.OutOfMemoryError:
+        with torch.cuda.device(device) if device.type == "cuda" and device.index else nullcontext():
+            yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise InputError(
             f"{device} ran out of memory, even one row or video at a time. "
             "Use a smaller --size, --window or --frames, or another --device."
         ) from None
 
 
-def _start_lane(threads: int) -> None:
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
+
+
+def _start_lane(device: torch.device, threads: int) -> None:
+    if device.type == "cuda" and device.index:  # a new thread starts on GPU 0
+        torch.cuda.set_device(device)
     torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the next line
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)

@@ -26,8 +26,8 @@ LONG_JOB_SECONDS, SETTLED_SECONDS = 2 * 3600, 20
 class Progress:
     """Videos that are not open yet are taken to be as long as the average of those that are."""
 
-    def __init__(self, jobs: list[Job], cache_root: Path) -> None:
-        self._cache_root, self._videos = cache_root, len(jobs)
+    def __init__(self, jobs: list[Job], cache_root: Path, device: str) -> None:
+        self._cache_root, self._videos, self._device = cache_root, len(jobs), device
         self._jobs = Counter(stage for job in jobs for stage in job.stages)
         self._opened: Counter[Stage] = Counter()
         self._planned_rows: Counter[Stage] = Counter()
@@ -46,9 +46,8 @@ class Progress:
         self._task = self._bar.add_task("starting", total=None)
 
     def __enter__(self) -> Self:
-        log.info(
-            f"Extracting {', '.join(stage.features.name for stage in self._jobs)} from {count(self._videos, 'video')}"
-        )
+        names = ", ".join(stage.features.name for stage in self._jobs)
+        log.info(f"Extracting {names} from {count(self._videos, 'video')} on {self._device}")
         if not self._bar.disable:
             self._bar.start()
         return self

@@ -14,11 +14,12 @@ from cache.store import Cache, DamagedEntry
 from pipeline.devices import (
     batch_size_for,
     inference_lanes,
+    is_out_of_memory,
     lane_count,
-    memory_errors_explained,
     pick_device,
     stacked,
     usable_cores,
+    working_on,
 )
 from pipeline.extractors.base import Arrays, Batch, Compute
 from pipeline.feeding import Closed, DecodedRow, Feeder, Job, Opened
@@ -39,9 +40,8 @@ class Engine:
     def __init__(
         self, stages: list[Stage], cache: Cache, device: str | None, batch_size: int | None, workers: int | None
     ) -> None:
-        self.cache, self._device = cache, pick_device(device)
-        if all(stage.extractor.cpu_only for stage in stages):
-            self._device = torch.device("cpu")
+        cpu_only = all(stage.extractor.cpu_only for stage in stages)
+        self.cache, self._device = cache, pick_device("cpu" if cpu_only else device)
         self._sizes = {
             each: batch_size or batch_size_for(self._device, each.extractor.gpu_batch_size) for each in stages
         }
@@ -49,7 +49,7 @@ class Engine:
         self._workers, self._computes = workers or min(usable_cores(), most_workers), dict[Stage, Compute]()
 
     def load(self) -> None:
-        with memory_errors_explained(self._device):
+        with working_on(self._device):
             self._computes = self._computes or {stage: stage.extractor.load(self._device) for stage in self._sizes}
 
     def run(self, jobs: list[Job], outcome: Outcome) -> None:
@@ -57,8 +57,8 @@ class Engine:
         with Feeder(jobs, self.cache, self._workers, ahead * max(self._sizes.values())) as feeder:
             self.load()  # while the first videos are decoded
             with (
-                memory_errors_explained(device),
-                Progress(jobs, self.cache.root) as progress,
+                working_on(device),
+                Progress(jobs, self.cache.root, str(device)) as progress,
                 inference_lanes(device) as lanes,
                 ThreadPoolExecutor(WRITERS) as disk,
             ):
@@ -188,8 +188,8 @@ class _Runner:
             frames = stacked([row.frames for row, _ in items], self.device)
             try:
                 return self.computes[stage](Batch(frames, frame_numbers, _joined([arrays for _, arrays in items])))
-            except torch.OutOfMemoryError:
-                if len(items) == 1:
+            except RuntimeError as error:
+                if len(items) == 1 or not is_out_of_memory(error):
                     raise
             self.batch_sizes[stage] = min(self.batch_sizes[stage], len(items) // 2)
             log.info(f"{stage.features.name} ran out of memory; going on with --batch-size {self.batch_sizes[stage]}.")

@@ -76,6 +76,7 @@ def run_app(app: typer.Typer) -> None:
         warnings.simplefilter("ignore")
         logging.lastResort = logging.NullHandler()
         os.environ |= {"PYTHONWARNINGS": "ignore", "HF_HUB_VERBOSITY": os.environ.get("HF_HUB_VERBOSITY", "error")}
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what a Mac's GPU lacks then runs on its CPU
     gc.set_threshold(100_000)  # importing torch makes a million objects, and none of them is garbage
     atexit.register(gc.freeze)
     run_until_stopped(app)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,12 @@ from data_manifests import InputError
 
 log = logging.getLogger("groupact")
 TIMEOUT_SECONDS = 30
-MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+CONFIG_FILE = "config.json"
+PREPROCESSOR_FILES = ("preprocessor_config.json", "video_preprocessor_config.json")  # of a transformers model
+
+
+class NotOnHub(InputError):
+    """The hub answered, and has no such model or file."""
 
 
 @dataclass(frozen=True)
@@ -77,20 +83,42 @@ class HubWeights:
             _verify(path, self.sha256)
             return path
         except Exception as error:  # the client's errors share no base class with its HTTP library's
+            from huggingface_hub import errors
+
+            if isinstance(error, errors.RemoteEntryNotFoundError):
+                raise NotOnHub(f"{self.repo} has no file {self.file}. Check the model, or use {option}.") from error
+            if isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
+                raise NotOnHub(
+                    f"The Hugging Face hub has no {self.repo} at {self.revision}, or shows it only after "
+                    f"`hf auth login`. Check the name, or use {option}."
+                ) from error
             raise _download_failed(self.url, error, option) from error
 
 
 def saved_model(model: str, option: str, pinned: HubWeights | None = None) -> list[Path]:
-    """The files of a transformers model: from a folder, or from REPO or REPO@REVISION on the hub."""
+    """A transformers model's configuration, preprocessor and weights: from a folder, or REPO[@REVISION] on the hub."""
     if Path(model).is_absolute():
-        files = [Path(model, name) for name in MODEL_FILES]
+        preprocessor = next((name for name in PREPROCESSOR_FILES if Path(model, name).is_file()), PREPROCESSOR_FILES[0])
+        files = [Path(model, name) for name in (CONFIG_FILE, preprocessor, HubWeights.file)]
         if absent := [file.name for file in files if not file.is_file()]:
             raise InputError(f"{model} is not a saved transformers model: it lacks {', '.join(absent)}.")
         return files
     repo, _, revision = model.partition("@")
     weights = (pinned if pinned and model == pinned.repo else HubWeights(repo, revision or "main")).fetch(option)
     commit = weights.parent.name  # all three files come from one commit, even if the branch moves
-    return [HubWeights(repo, commit, file=name).fetch(option) for name in MODEL_FILES]
+    config = HubWeights(repo, commit, file=CONFIG_FILE).fetch(option)
+    return [config, _hub_preprocessor(repo, commit, option), weights]
+
+
+def _hub_preprocessor(repo: str, commit: str, option: str) -> Path:
+    candidates = [HubWeights(repo, commit, file=name) for name in PREPROCESSOR_FILES]
+    for candidate in candidates:  # so that no network is needed once it is here
+        if cached := candidate.downloaded():
+            return cached
+    for candidate in candidates:
+        with suppress(NotOnHub):
+            return candidate.fetch(option)
+    raise NotOnHub(f"{repo} has no {' or '.join(PREPROCESSOR_FILES)}, so it does not say how to prepare its frames.")
 
 
 def own_file(path: str) -> Path:

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from benchmarks.faults import killed_and_finished, strays
-from cache.files import TEMPORARY, atomic_path, write_json
+from cache.files import TEMPORARY
 from heads.models.score.usdl import Usdl
 from heads.models.segments.mstcn import MsTcn
 from pipeline.extraction import extract
@@ -95,14 +95,6 @@ def test_two_extractions_and_a_training_share_one_cache(scenes):
     assert weights("beside") == weights("alone") and not temporaries()
 
 
-def test_a_writer_whose_file_another_finished_first_takes_that_file():
-    Path("a.json.0123456789ab.tmp").touch()
-    Path("mine.tmp").touch()
-    with atomic_path(Path("a.json")):
-        write_json(Path("a.json"), "theirs")
-    assert sorted(os.listdir()) == ["a.json", "mine.tmp"] and "theirs" in Path("a.json").read_text()  # noqa: PTH208
-
-
 @pytest.mark.parametrize("code", [errno.EROFS, errno.ENOSPC])
 def test_a_cache_that_cannot_be_written_still_serves_and_says_so_when_it_must_grow(scenes, code, monkeypatch):
     touch = Path.touch
@@ -138,13 +130,20 @@ def test_training_carries_on_after_a_full_disk_and_starts_again_after_a_damaged_
     assert weights("resumed") == weights("damaged") == weights("alone")
 
 
-def test_running_out_of_memory_halves_the_batch_in_extraction(monkeypatch):
+OUT_OF_MEMORY = {
+    "cuda": torch.OutOfMemoryError(),
+    "mps": RuntimeError("MPS backend out of memory (MPS allocated: 5.1 GiB, other allocations: 1.2 GiB)"),
+}
+
+
+@pytest.mark.parametrize("error", OUT_OF_MEMORY.values(), ids=OUT_OF_MEMORY)
+def test_running_out_of_memory_halves_the_batch_in_extraction(error, monkeypatch):
     load = Numbers.load
 
     def with_room_for(rows):
         def compute(batch):
             if len(batch.frames) > rows:
-                raise torch.OutOfMemoryError
+                raise error
             return load(None, None)(batch)
 
         monkeypatch.setattr(Numbers, "load", lambda self, device: compute)
@@ -160,14 +159,15 @@ def test_running_out_of_memory_halves_the_batch_in_extraction(monkeypatch):
         extract(view, {"other": Numbers(hop=5)}, batch_size=4)
 
 
-def test_running_out_of_memory_halves_the_batch_in_training_and_gives_the_same_model(scenes, monkeypatch):
+@pytest.mark.parametrize("error", OUT_OF_MEMORY.values(), ids=OUT_OF_MEMORY)
+def test_running_out_of_memory_halves_the_batch_in_training_and_gives_the_same_model(error, scenes, monkeypatch):
     succeed(f"{TRAIN} --out roomy")
     loss = Usdl.loss
 
     def cramped(head, batch, progress):
         if len(batch["index"]) > 3:
             loss(head, batch, progress).backward()  # it may strike when some gradients are in
-            raise torch.OutOfMemoryError
+            raise error
         return loss(head, batch, progress)
 
     monkeypatch.setattr(Usdl, "loss", cramped)

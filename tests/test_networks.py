@@ -37,7 +37,7 @@ PIERGIAJ_NAMES = [
 def kernels(request, monkeypatch):
     """The portable ones are those that a GPU, or a CPU without oneDNN, is given."""
     if request.param == "portable kernels":
-        monkeypatch.setattr("pipeline.networks.layers._has_onednn", lambda x: False)
+        monkeypatch.setattr("pipeline.networks.onednn.serves", lambda x: False)
 
 
 def infer(network, inputs, device):
@@ -150,13 +150,20 @@ def test_mmflow_weights_are_run_with_its_four_conventions(shared, flownet2_weigh
 
 
 @pytest.mark.parametrize("size", ["large", "small"])
-def test_raft_matches_torchvision_on_seeded_weights(size, device):
+def test_raft_matches_torchvision_on_seeded_weights(size, device, monkeypatch):
+    def with_cudnns_limit(images, *others, **named):
+        assert len(images) <= 100
+        return grid_sample(images, *others, **named)
+
+    grid_sample = F.grid_sample
     torch.manual_seed(0)
     reference = with_seeded_norms(getattr(torchvision.models.optical_flow, f"raft_{size}")())
     reference.update_block.flow_head.conv2.weight *= 0.1  # steps of a pixel or so, as trained weights take
     pairs = F.interpolate(torch.rand(2, 3, 16, 20) * 255, (128, 160), mode="bilinear")
     expected = reference(*(pairs[:, None] / 127.5 - 1))[-1]
     network = Raft(Checkpoint(reference.state_dict(), ""), size == "small")
+    monkeypatch.setattr("pipeline.networks.raft.LARGEST_LOOKUP", 100)  # of the 320 cells
+    monkeypatch.setattr(F, "grid_sample", with_cudnns_limit)
     assert relative_error(infer_flow(network, pairs.movedim(1, -1)[None], device), expected) < 1e-3
     with pytest.raises(InputError):
         Raft(Checkpoint(reference.state_dict(), ""), size != "small")

@@ -60,6 +60,7 @@ def predict(
         from heads.prediction.overlay import check_overlay, write_overlay  # imports the drawing libraries
 
         check_overlay(Path(overlay), manifest)
+    log.info(f"Predicting with {run.path} on {trained.device}")
     with ExitStack() as stack:
         if features and all(each.imported for each in trained.features_read.values()):
             cache = stack.enter_context(TemporaryDirectory())  # nothing is computed, so nothing is worth keeping

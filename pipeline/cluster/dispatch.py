@@ -63,9 +63,7 @@ class Worker:
         cache, jobs = self._engine.cache, []
         for fields, handles in orders:  # a lost worker may have finished some
             stages = map(self._stages.__getitem__, handles)
-            if needed := [
-                each for each in stages if not cache.entry_path(each.features.recipe, fields["source"]).exists()
-            ]:
+            if needed := [each for each in stages if not cache.holds(each.features.recipe, fields["source"])]:
                 jobs.append(Job(**fields, stages=needed))
         outcome = Outcome(list(map(StageOutcome, self._stages.values())))
         if jobs:
@@ -78,7 +76,8 @@ Call = Callable[..., Future]  # a method of `Worker` by name, with its arguments
 
 @dataclass(frozen=True)
 class Pool:
-    starters: list[Callable[[Setup], Call]]  # each starts one worker
+    starters: Sequence[Callable[[Setup], Call]]  # each starts one worker
+    devices: list[str]  # of each
     lost: tuple[type[BaseException], ...]  # what a call raises when its worker has died
 
 
@@ -156,7 +155,8 @@ def dispatch(
             log.info(f"{done:,} of {len(jobs):,} videos")
             noted = time.monotonic()
 
-    log.info(f"Extracting from {count(len(jobs), 'video')} with {count(len(pool.starters), 'worker')}")
+    devices = ", ".join(dict.fromkeys(pool.devices))
+    log.info(f"Extracting from {count(len(jobs), 'video')} with {count(len(pool.starters), 'worker')} on {devices}")
     _Dispatch(pool, setup, deque(_chunks(jobs, len(pool.starters))), settle).run()
 
 

@@ -28,7 +28,7 @@ def local_pool(devices: list[str]) -> Iterator[Pool]:
             process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, arguments)
             return partial(_submit, stack.enter_context(process))
 
-        yield Pool([partial(start, device) for device in devices], (BrokenProcessPool,))
+        yield Pool([partial(start, device) for device in devices], devices, (BrokenProcessPool,))
 
 
 def _submit(process: ProcessPoolExecutor, *call: Any) -> Future:

@@ -22,6 +22,7 @@ def ray_pool(address: str, device: str | None) -> Iterator[Pool]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this keeps every port on loopback
+        os.environ["RAY_AUTH_MODE"] = "token"  # which is the default only from Ray 2.59
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray would save one in the home folder
     try:
         import ray
@@ -40,7 +41,8 @@ def ray_pool(address: str, device: str | None) -> Iterator[Pool]:
         if not (shares := on_gpus if on_gpus or device == "cuda" else shares):
             raise InputError(f"The Ray cluster has no {'GPU' if device == 'cuda' else 'CPU'} to work on.")
         actor = ray.remote(Worker)
-        yield Pool([partial(_start, actor, share) for share in shares], (ray.exceptions.RayActorError,))
+        starters = [partial(_start, actor, share) for share in shares]
+        yield Pool(starters, list(map(_device_of, shares)), (ray.exceptions.RayActorError,))
     finally:
         if is_ours:
             ray.shutdown()
@@ -61,6 +63,10 @@ def _shares(resources: dict[str, float], device: str | None) -> list[dict[str, i
     return [{"num_cpus": cores // workers, "num_gpus": min(1, gpus)} for _ in range(workers)]
 
 
+def _device_of(share: dict[str, int]) -> str:
+    return "cuda" if share["num_gpus"] else "cpu"
+
+
 def _start(actor: Any, share: dict[str, int], setup: Setup) -> Call:
-    worker = actor.options(**share).remote(setup, "cuda" if share["num_gpus"] else "cpu")
+    worker = actor.options(**share).remote(setup, _device_of(share))
     return lambda method, *arguments: getattr(worker, method).remote(*arguments).future()

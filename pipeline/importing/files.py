@@ -105,7 +105,7 @@ def _load_storage(data: bytes) -> Any:
 def _rebuild_tensor(storage: Any, offset: int, size: tuple, stride: tuple, *unused: Any) -> Any:
     import torch
 
-    return torch._utils._rebuild_tensor_v2(storage, offset, size, stride, False, {})
+    return torch.empty(0, dtype=storage.dtype).set_(storage).as_strided(size, stride, offset)
 
 
 # A pickled tensor holds a whole torch file, whose own loader would be unrestricted.

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.devices import to_device
+from pipeline.networks import onednn
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LEAKY_SLOPE = 0.1
@@ -21,8 +22,7 @@ Activation = Literal["none", "relu", "leaky_relu"]
 class Conv(nn.Module):
     """A 2-D or 3-D convolution with its activation, on channels-last tensors.
 
-    On a CPU it calls the oneDNN operations that torch.compile would emit: the weights are packed once, not on
-    every call, and the activation is fused.
+    On a CPU with oneDNN the weights are packed once, not on every call, and the activation is fused.
     """
 
     weight: Tensor
@@ -54,19 +54,15 @@ class Conv(nn.Module):
         """`added` joins the result before the activation, and may be overwritten with it."""
         x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
         x = _fold_rows(x, *self._folded) if self._folded else x
-        if _has_onednn(x):
+        if onednn.serves(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
             if self._prepared is None:
-                weight = self.weight.contiguous(memory_format=self.layout)
-                self._prepared = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
-            slope = [LEAKY_SLOPE] if self.activation == "leaky_relu" else []
-            activation = (self.activation, slope, "")
-            if added is None:  # the only kernel that can use a float32 bias on 16-bit maps
-                return torch.ops.mkldnn._convolution_pointwise(x, self._prepared, self.bias, *geometry, *activation)
+                self._prepared = onednn.pack_convolution(self.weight.contiguous(memory_format=self.layout), geometry, x)
+            activation = (self.activation, [LEAKY_SLOPE] if self.activation == "leaky_relu" else [])
+            if added is None:
+                return onednn.convolution(x, self._prepared, self.bias, geometry, activation)
             added = added.to(x.dtype).contiguous(memory_format=self.layout)
-            return torch.ops.mkldnn._convolution_pointwise_.binary(
-                added, x, self._prepared, self._bias_like(x), *geometry, "add", None, *activation
-            )
+            return onednn.add_convolution(added, x, self._prepared, self._bias_like(x), geometry, activation)
         if self._prepared is None:
             self._prepared = self.weight.contiguous(memory_format=self.layout)
         x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self._bias_like(x), self.stride, self.padding)
@@ -103,14 +99,12 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype)
-        if not _has_onednn(x):
+        if not onednn.serves(x):
             x = F.linear(x, self.weight, self.bias)
             return F.gelu(x) if self.gelu else x
         if self._prepared is None:
-            self._prepared = torch.ops.mkldnn._reorder_linear_weight(self.weight, x.numel() // x.shape[-1])
-        return torch.ops.mkldnn._linear_pointwise(
-            x, self._prepared, self.bias, "gelu" if self.gelu else "none", [], "none"
-        )
+            self._prepared = onednn.pack_linear(self.weight, x)
+        return onednn.linear(x, self._prepared, self.bias, self.gelu)
 
 
 class MaxPool(nn.Module):
@@ -144,10 +138,6 @@ class MaxPool(nn.Module):
 def same_padding(size: int, kernel: int, stride: int) -> tuple[int, int]:
     total = max(kernel - (size % stride or stride), 0)
     return total // 2, total - total // 2
-
-
-def _has_onednn(x: Tensor) -> bool:
-    return x.is_cpu and torch.backends.mkldnn.is_available()
 
 
 def fold_norm(
@@ -200,7 +190,7 @@ def _is_batch_norm(module: nn.Module) -> bool:
 
 def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
     """softmax(q kᵀ + bias) v for (windows, heads, tokens, width) inputs and a (heads, tokens, tokens) bias."""
-    if not _has_onednn(q) or (bias is None and q.dtype == torch.float32):
+    if not onednn.serves(q) or (bias is None and q.dtype == torch.float32):
         return F.scaled_dot_product_attention(q, k, v, None if bias is None else bias[None], scale=1.0)
     # With a bias or in 16 bits, torch's fused CPU kernel takes up to twice as long as products that stay in the cache.
     out = torch.empty(q.shape, dtype=q.dtype)

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from data_manifests import InputError
+from pipeline.weights import PREPROCESSOR_FILES
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def load_saved_model(
     local = {"local_files_only": True, "trust_remote_code": False}
     try:
         with warnings.catch_warnings(action="ignore"):
-            processor = transformers.AutoImageProcessor.from_pretrained(folder, **local)
+            for_images = (folder / PREPROCESSOR_FILES[0]).is_file()
+            processor_type = transformers.AutoImageProcessor if for_images else transformers.AutoVideoProcessor
+            processor = processor_type.from_pretrained(folder, **local)
             model, report = getattr(transformers, kind).from_pretrained(
                 folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **local
             )

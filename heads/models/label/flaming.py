@@ -21,6 +21,7 @@ from heads.models.base import kaiming_linear
 from heads.models.label import papers
 from heads.models.label.dfwsgar import Dfwsgar, DfwsgarSettings
 from heads.models.label.tokens import RelationBlock, TokenConvolutions
+from heads.models.pooling import averaged_to
 from pipeline.extractors import Maps
 
 GRID_CONVS, GRID_TOKENS = 2, 3  # the group path's layers, and how many tokens each spans
@@ -92,7 +93,8 @@ class Flaming(Dfwsgar):
             if settings.token_loss != "off":
                 losses["token"] = token_loss(tokens.float(), settings.token_loss, settings.temperature)
             if settings.flow_loss != "off":
-                flow = F.adaptive_avg_pool2d(batch["flow"].float(), (attention.shape[-2], attention.shape[-1]))
+                height, width = attention.shape[-2:]
+                flow = averaged_to(averaged_to(batch["flow"], width, axis=-1), height, axis=-2)
                 others = distributed.of_the_others(flow[batch["counts"]] if "counts" in batch else flow)
                 by_frame = flow_loss(self.guided(attention), flow, settings.flow_loss, settings.temperature, others)
                 # A few clips are soon all classified with confidence, and the paper's weight then ends the guidance.

@@ -20,6 +20,7 @@ from heads.data.roles import MAPS, Needs
 from heads.models import logo
 from heads.models.base import Preset, Standardise
 from heads.models.goat import CLIPS
+from heads.models.pooling import averaged_to
 from heads.models.score.exemplars import ExemplarHead, ExemplarSettings
 from heads.tasks.segments import SegmentsTask
 
@@ -117,9 +118,7 @@ class Tsa(ExemplarHead):
     def _cut(self, batch: Batch, cuts: Tensor | None) -> tuple[Tensor, Tensor]:
         """The codes, and the (videos, steps, 2) logits of the two transitions."""
         clips, lengths = self.encoder(batch), batch["present"].sum(1).tolist()
-        chunks = torch.stack(
-            [F.adaptive_avg_pool1d(rows[:n].T.float(), CHUNKS).T for rows, n in zip(clips, lengths, strict=True)]
-        )
+        chunks = torch.stack([averaged_to(rows[:n], CHUNKS, axis=0) for rows, n in zip(clips, lengths, strict=True)])
         steps = self.transitions.steps(chunks)
         logits, series = self.transitions.judge(steps).float(), steps[:, None]  # (videos, 1 + cells, steps, width)
         if self.map_width:

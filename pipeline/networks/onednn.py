@@ -1,0 +1,66 @@
+"""The fused oneDNN operations that torch.compile would emit on a CPU. They are private, so each is tried before use."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Geometry = tuple[Sequence[int], Sequence[int], Sequence[int], int]  # padding, stride, dilation and groups
+Activation = tuple[str, list[float]]  # its name and parameters
+
+
+def serves(x: Tensor) -> bool:
+    return x.is_cpu and _works(x.dtype)
+
+
+def pack_convolution(weight: Tensor, geometry: Geometry, x: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
+
+
+def convolution(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: Activation) -> Tensor:
+    """The only kernel that can use a float32 bias on 16-bit maps."""
+    return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, *activation, "")
+
+
+def add_convolution(
+    added: Tensor, x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: Activation
+) -> Tensor:
+    """The activation of the sum, which overwrites `added`."""
+    fused = torch.ops.mkldnn._convolution_pointwise_.binary
+    return fused(added, x, packed, bias, *geometry, "add", None, *activation, "")
+
+
+def pack_linear(weight: Tensor, x: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, x.numel() // x.shape[-1])
+
+
+def linear(x: Tensor, packed: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, "gelu" if gelu else "none", [], "none")
+
+
+@functools.cache
+def _works(dtype: torch.dtype) -> bool:
+    """Whether this torch has them all for this number format, and they give what its public functions do."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    values = torch.arange(-32, 32) % 5 - 2.0  # small whole numbers, whose sums any format holds exactly
+    x = values.view(1, 4, 4, 4).contiguous(memory_format=torch.channels_last)
+    matrix, bias = values[:16].view(4, 4), values[:4]
+    kernel = matrix.view(4, 4, 1, 1)
+    with torch.autocast("cpu", enabled=False):
+        convolved = F.conv2d(x, kernel, bias)
+        expected = [convolved.relu(), (convolved + x).relu(), F.linear(matrix, matrix, bias)]
+        x, matrix, bias, kernel = (each.to(dtype) for each in (x, matrix, bias, kernel))
+        geometry: Geometry = ([0, 0], [1, 1], [1, 1], 1)
+        try:
+            packed = pack_convolution(kernel, geometry, x)
+            found = [
+                convolution(x, packed, bias, geometry, ("relu", [])),
+                add_convolution(x.clone(), x, packed, bias, geometry, ("relu", [])),
+                linear(matrix, pack_linear(matrix, matrix), bias, gelu=False),
+            ]
+        except (AttributeError, RuntimeError, TypeError):  # it is gone, or takes other arguments
+            return False
+    return all(torch.equal(ours.float(), theirs) for ours, theirs in zip(found, expected, strict=True))
