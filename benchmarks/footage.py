@@ -27,7 +27,7 @@ def encoded(path: Path, frames: Iterable[np.ndarray], megabits: float | None = N
         stream = container.add_stream("libx264", FPS, {"preset": "superfast"})
         for number, pixels in enumerate(frames):
             if not number:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
                 stream.bit_rate = int((megabits or 0) * 1e6)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
         container.mux(stream.encode())

@@ -19,7 +19,7 @@ Allowed = Mapping[str, Callable[..., Any]]  # by module.name
 def read_pickle(path: Path, also_allowed: Allowed | None = None) -> Any:
     with path.open("rb") as file:
         try:
-            return _Unpickler(file, path, {**_plain_data(), **(also_allowed or {})}).load()
+            return DataUnpickler(file, path, also_allowed or {}).load()
         except InputError:
             raise
         except Exception as error:  # a damaged pickle can raise nearly anything
@@ -28,10 +28,19 @@ def read_pickle(path: Path, also_allowed: Allowed | None = None) -> Any:
             ) from error
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], path: Path, allowed: Allowed) -> None:
+class DataUnpickler(pickle.Unpickler):
+    def __init__(
+        self, file: IO[bytes], path: Path, also_allowed: Allowed, find_outside: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`find_outside` gives an object that the pickle only refers to."""
         super().__init__(file, encoding="latin1")  # which keeps the bytes of Python 2's arrays
-        self._path, self._allowed = path, allowed
+        self._path, self._allowed = path, {**_plain_data(), **also_allowed}
+        self._find_outside = find_outside
+
+    def persistent_load(self, reference: Any) -> Any:
+        if not self._find_outside:
+            raise pickle.UnpicklingError("it refers to data outside itself")
+        return self._find_outside(reference)
 
     def find_class(self, module: str, name: str) -> Any:
         known = f"{module.replace('numpy._core', 'numpy.core').replace('__builtin__', 'builtins')}.{name}"

@@ -54,7 +54,7 @@ def write_routine(path: Path, in_routine: int, rng: np.random.Generator) -> None
     with atomic_path(path) as temporary, av.open(str(temporary), "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=FPS, options=ENCODING)
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.codec_context.width, stream.codec_context.height = WIDTH, HEIGHT
         for number in range(FRAMES):
             image = Image.new("RGB", (WIDTH * SUPERSAMPLING, HEIGHT * SUPERSAMPLING), wall)
             draw = ImageDraw.Draw(image)

@@ -43,7 +43,7 @@ def write_dropping(name, kept, codec="libx264", b_frames=3):
     """At 25 a second, but only the frames with these numbers reached the file."""
     with av.open(name, "w") as container:
         stream = container.add_stream(codec, rate=25, options={"g": "25", "bf": str(b_frames), "b": "1M"})
-        stream.height, stream.width = numbered_frame(0).shape[:2]
+        stream.codec_context.height, stream.codec_context.width = numbered_frame(0).shape[:2]
         for number in kept:
             frame = av.VideoFrame.from_ndarray(numbered_frame(number), format="rgb24")
             frame.pts, frame.time_base = number, Fraction(1, 25)

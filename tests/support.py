@@ -49,7 +49,7 @@ def write_video(path, frames, codec="libx264", fps=25, milliseconds=None, option
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=muxing or {}) as container:
         stream = container.add_stream(codec, rate=fps, options=options or {})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         if milliseconds is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
         if prepare:

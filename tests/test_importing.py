@@ -81,7 +81,7 @@ def test_a_file_that_holds_code_is_refused_and_not_run():
     Path("plain.pkl").write_bytes(pickle.dumps({"001": Payload()}))
     refuse("pipe import own plain.pkl", "holds code", "mkdir")
     Path("nested.pkl").write_bytes(pickle.dumps({"001": NestedPayload()}))
-    refuse("pipe import own nested.pkl", "not a pickle of plain data")
+    refuse("pipe import own nested.pkl", "holds code")
     np.savez("objects.npz", **{"001": np.array([Payload()])})
     refuse("pipe import own objects.npz", "could run code")
     shutil.copy("plain.pkl", "anno_dict.pkl")

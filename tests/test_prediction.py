@@ -157,7 +157,7 @@ def test_an_overlay_is_h264_with_the_videos_own_times_and_never_replaces_a_video
         succeed("heads predict run uneven.mkv --overlay out.mp4")
     with av.open("out.mp4") as container:
         frames = list(container.decode(video=0))
-        assert (container.streams.video[0].codec.name, frames[0].format.name) == ("h264", "yuv420p")
+        assert (container.streams.video[0].codec_context.name, frames[0].format.name) == ("h264", "yuv420p")
     assert [1000 * frame.time for frame in frames] == pytest.approx(times, abs=1)
     pixels = frames[0].to_ndarray(format="rgb24")
     assert np.diff(pixels[:480].mean((0, 1))) == pytest.approx([-70, 0], abs=4)  # the wrong matrix is 8 off

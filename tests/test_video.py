@@ -44,7 +44,7 @@ ENCODINGS = [
 
 @pytest.mark.parametrize(("name", "codec", "options"), ENCODINGS)
 def test_every_frame_is_the_one_asked_for_with_or_without_skipping(name, codec, options):
-    full_range = (lambda stream: setattr(stream, "pix_fmt", "yuvj420p")) if codec == "mjpeg" else None
+    full_range = (lambda stream: setattr(stream.codec_context, "pix_fmt", "yuvj420p")) if codec == "mjpeg" else None
     video = opened(write_numbered(name, 300, codec=codec, options=options, prepare=full_range))
     np.testing.assert_allclose(video.edges, np.arange(301) / 25, atol=1e-3)
     for wanted in (list(range(300)), [3, 99, 100, 101, 174, 249, 299], [275], [276, 277], [40], [41, 43], [42]):
@@ -198,7 +198,7 @@ def test_colours_follow_the_tagged_matrix_and_range(matrix, value_range):
     colour = np.array([200, 40, 90], np.uint8)
     with av.open("a.mp4", "w") as container:
         stream = container.add_stream("libx264", rate=25)
-        stream.width = stream.height = 64
+        stream.codec_context.width = stream.codec_context.height = 64
         stream.codec_context.colorspace, stream.codec_context.color_range = matrix, value_range
         frame = av.VideoFrame.from_ndarray(np.tile(colour, (64, 64, 1)), format="rgb24")
         container.mux(

@@ -83,7 +83,8 @@ def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarra
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "22", "bf": "0"})
         assert isinstance(stream, av.VideoStream)
         context = stream.codec_context
-        (stream.height, stream.width), stream.pix_fmt, context.time_base = size, "yuv420p", TICK
+        context.height, context.width = size
+        context.pix_fmt, context.time_base = "yuv420p", TICK
         context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
         last = -1
 

@@ -1,6 +1,5 @@
 """Arrays made elsewhere, by key: a folder of files, or one .npz, .h5, .pkl or .pt. None of them can run code."""
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 
 from cache.entry import foreign_dataset, foreign_dataset_sizes
 from data_manifests import InputError
-from data_manifests.pickles import read_pickle
+from data_manifests.pickles import Allowed, read_pickle
 
 Loader = Callable[[], Any]  # gives an array, or a dict of detections by frame number
 NUMPY, HDF5, PICKLE, TORCH = (".npy", ".npz"), (".h5", ".hdf5"), (".pkl", ".pickle"), (".pt", ".pth")
@@ -48,7 +47,10 @@ def _members(file: Path) -> dict[str, Loader]:
             raise InputError(
                 f"{file} is over {MAX_PICKLE_BYTES / 1e9:g} GB, and must be read whole. Use .npy files or HDF5."
             )
-        held = read_pickle(file, _TENSORS) if suffix in PICKLE else _checked(file, partial(_load_torch, file))
+        if suffix in PICKLE:
+            held = read_pickle(file, _lazy_tensor_makers(file))
+        else:
+            held = _checked(file, partial(_load_torch, file))
         return _by_id(held) if isinstance(held, Mapping) else {file.stem: lambda: held}
     if suffix == ".npy":
         return {file.stem: partial(_checked, file, partial(np.load, file), file.stat().st_size)}
@@ -89,27 +91,24 @@ def _by_id(held: Mapping[Any, Any]) -> dict[str, Loader]:
     return {id: partial(values.get, id) for id in values}
 
 
-def _load_torch(file: Path | io.BytesIO) -> Any:
-    import torch
+def _load_torch(file: Path) -> Any:
+    from pipeline.networks.torch_files import load_torch_file  # torch is slow to import
 
     try:
-        return torch.load(file, map_location="cpu", weights_only=True)
+        return load_torch_file(file)
     except Exception as error:  # unpickling a foreign file can raise nearly anything
         raise ValueError("not a pickle of tensors") from error
 
 
-def _load_storage(data: bytes) -> Any:
-    return _load_torch(io.BytesIO(data))
+def _lazy_tensor_makers(file: Path) -> Allowed:
+    """torch is imported only if the pickle holds a tensor."""
 
+    def maker(name: str) -> Callable[..., Any]:
+        def make(*arguments: Any) -> Any:  # not a partial, whose function a pickle could replace
+            from pipeline.networks.torch_files import tensor_makers
 
-def _rebuild_tensor(storage: Any, offset: int, size: tuple, stride: tuple, *unused: Any) -> Any:
-    import torch
+            return tensor_makers(file)[name](*arguments)
 
-    return torch.empty(0, dtype=storage.dtype).set_(storage).as_strided(size, stride, offset)
+        return make
 
-
-# A pickled tensor holds a whole torch file, whose own loader would be unrestricted.
-_TENSORS: dict[str, Callable[..., Any]] = {
-    "torch.storage._load_from_bytes": _load_storage,
-    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
-}
+    return {name: maker(name) for name in ("torch.storage._load_from_bytes", "torch._utils._rebuild_tensor_v2")}

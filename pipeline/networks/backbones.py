@@ -1,5 +1,6 @@
 """timm's image models as lists of stages, so that a cache can hold one stage's output and a head can run the rest."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from data_manifests import InputError
+from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.layers import fold_norms
 from pipeline.networks.precision import TEST_SIZE, lowered
 from pipeline.networks.resnets import fuse_resnets
@@ -96,11 +98,10 @@ def _published(name: str) -> timm.models.PretrainedCfg:
 
 def _create(name: str, options: dict, weights: Path | None, ending: dict) -> Any:
     if weights:
-        options = {
-            **options,
-            "pretrained": True,
-            "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False},
-        }
+        source: dict[str, Any] = {"file": str(weights), "custom_load": False}
+        if weights.suffix != ".safetensors" and not zipfile.is_zipfile(weights):  # timm would leave it to torch
+            source["state_dict"] = Checkpoint.read(weights, name).tensors
+        options = {**options, "pretrained": True, "pretrained_cfg_overlay": source}
     try:
         network = timm.create_model(name, **ending, **options)
         if weights and "features_only" in ending and type(network) is not timm.models.FeatureListNet:

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 
 from data_manifests import InputError
+from pipeline.networks.torch_files import load_torch_file
 
 
 class Checkpoint:
@@ -27,7 +28,7 @@ class Checkpoint:
                 is_archive, serialization = zipfile.is_zipfile(path), torch.serialization
                 foreign = serialization.get_unsafe_globals_in_checkpoint(path) if skip_objects and is_archive else []
                 with serialization.safe_globals([(_stand_in(), name) for name in foreign]):
-                    saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive)
+                    saved = load_torch_file(path)
             named = saved.get("state_dict", saved.get("model_state", saved)).items()
             tensors = {name.removeprefix("module."): value for name, value in named if torch.is_tensor(value)}
         except Exception as error:  # unpickling a foreign file can raise nearly anything

@@ -24,8 +24,10 @@ class ZooModel:
 def from_pytorchvideo(name: str, weights: Path, is_video: bool) -> ZooModel:
     try:
         from pytorchvideo.models import hub
-    except ImportError:
-        raise InputError('This model needs PyTorchVideo. From the clone: pip install ".[pytorchvideo]"') from None
+    except (ImportError, AttributeError):  # it calls torch.jit.script, which torch 2.16 removed
+        raise InputError(
+            'This model needs PyTorchVideo, and a torch that it runs on. From the clone: pip install ".[pytorchvideo]"'
+        ) from None
     network = getattr(hub, name)()
     Checkpoint.read(weights, name).load_into(network)
     network.blocks[-1].proj, network.blocks[-1].activation = nn.Identity(), None

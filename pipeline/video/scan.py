@@ -55,10 +55,11 @@ def _checked_stream(container: av.container.InputContainer) -> av.VideoStream:
     stream = main_stream(container)
     if stream is None:
         raise VideoError("it has no video stream")
-    if stream.codec_context is None:
+    context = stream.codec_context
+    if context is None:
         raise VideoError("FFmpeg has no decoder for its codec")
-    if stream.height and stream.width:
-        check_size(stream.height, stream.width)
+    if context.height and context.width:
+        check_size(context.height, context.width)
     return stream
 
 
