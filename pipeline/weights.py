@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,9 +114,16 @@ def _hub_preprocessor(repo: str, commit: str, option: str) -> Path:
     for candidate in candidates:  # so that no network is needed once it is here
         if cached := candidate.downloaded():
             return cached
+    failures = []
     for candidate in candidates:
-        with suppress(NotOnHub):
+        try:
             return candidate.fetch(option)
+        except NotOnHub:
+            pass
+        except InputError as error:  # a mirror's answer for an absent file can look like a failure
+            failures.append(error)
+    if failures:
+        raise failures[0]
     raise NotOnHub(f"{repo} has no {' or '.join(PREPROCESSOR_FILES)}, so it does not say how to prepare its frames.")
 
 

@@ -26,7 +26,7 @@ from tests.support import finish, refuse, start, succeed, view_of, wait_for, wri
 
 # The example's extractor, but the first worker to reach its twentieth clip is killed, and each notes who listens.
 MORTAL = f"""
-import dataclasses, os, pathlib, runpy, signal, psutil
+import dataclasses, os, pathlib, runpy, signal, sys, psutil
 from pipeline.extractors import EXTRACTORS
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +36,10 @@ class Mortal(runpy.run_path({str(EXAMPLES / "own_extractor.py")!r})["Grid"]):
         sockets, ours = psutil.net_connections(), self.family()
         listening = [each.laddr.ip for each in sockets if each.status == "LISTEN" and each.pid in ours]
         (here / f"worker-{{os.getpid()}}.txt").write_text(" ".join(listening))
+
+        if ray := sys.modules.get("ray"):  # as Ray's own core has it, in the worker
+            wants_token = ray._raylet.get_authentication_mode() == ray._raylet.AuthenticationMode.TOKEN
+            (here / "wants_token").write_text(str(wants_token))
 
         def mortal(batch):
             calls.append(1)
@@ -118,12 +122,13 @@ def test_every_gpu_has_a_worker(scenes):
     )
 
 
-def test_a_local_ray_cluster_listens_on_loopback_only(mortal, monkeypatch):
+def test_a_local_ray_cluster_listens_on_loopback_only_and_wants_a_token(mortal, monkeypatch):
     monkeypatch.setenv("HOME", str(Path.cwd()))  # as on first use, with no token saved
     Path("killed").touch()
     status, output = finish(start(f"{mortal} --ray local --device cpu"))
     assert (status, len(output.splitlines())) == (0, 2), output
     assert arrays("other") == arrays() and listening() and all(map(is_loopback, listening()))
+    assert Path("wants_token").read_text() == "True"
 
 
 def test_ctrl_c_leaves_nothing_of_a_local_ray_cluster(mortal):

@@ -17,7 +17,7 @@ from pipeline.video.base import View
 from tests.support import finish, start, succeed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAMS = {"pipe": typer.main.get_command(pipeline.cli.app), "heads": typer.main.get_command(heads.cli.app)}
 SHAPES = {
     "i3d": {"features": (12,)},
