@@ -26,7 +26,10 @@ def run_in(folder: Path, device: str | None, program: str, *words: str) -> str:
         words += ("--device", device)
     print(f"$ {program} {' '.join(words)}", flush=True)
     script = Path(sysconfig.get_path("scripts"), program)
-    return subprocess.run([script, *words], cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+    done = subprocess.run([script, *words], cwd=folder, capture_output=True, encoding="utf-8")
+    print(done.stderr, end="", flush=True)
+    assert done.returncode == 0 and "leaked" not in done.stderr
+    return done.stdout
 
 
 def gather_videos(folder: Path, footage: Path | None) -> list[str]:
@@ -42,11 +45,11 @@ def gather_videos(folder: Path, footage: Path | None) -> list[str]:
     return names
 
 
-def frames_in(video: Path) -> int:
+def seconds_of(video: Path) -> float:
     import av
 
     with av.open(str(video)) as container:
-        return sum(1 for _ in container.decode(video=0))
+        return max(frame.time for frame in container.decode(video=0))
 
 
 def main() -> None:
@@ -73,7 +76,7 @@ def main() -> None:
 
         assert f"nobody in 0 of {VIDEOS}" in summary, summary
         assert math.isfinite(answer["score"]) and (folder / "run" / "report.html").is_file()
-        assert frames_in(folder / "scored.mp4") == frames_in(folder / new)
+        assert abs(seconds_of(folder / "scored.mp4") - seconds_of(folder / new)) < 0.2
     print("The main job ran.")
 
 

@@ -20,7 +20,9 @@ from pipeline.gpus import find_gpus, why_none_was_found
 
 log = logging.getLogger("groupact")
 # Only CUDA's own allocator raises torch.OutOfMemoryError. MPS, the CPU's and NVIDIA's libraries' errors say this.
-OUT_OF_MEMORY = re.compile(r"out of memory|Invalid buffer size|DefaultCPUAllocator|_STATUS_ALLOC_FAILED")
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|Invalid buffer size|larger than INT_MAX|DefaultCPUAllocator|_STATUS_ALLOC_FAILED"
+)
 MAX_CPU_LANES = 8  # each holds one batch's activations
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # glibc's mallopt parameters
 

@@ -18,7 +18,7 @@ from data_manifests import InputError
 from pipeline.sampling import Part, Rows, nearest_rows
 from pipeline.stages import Stage
 from pipeline.video.base import VideoError, View
-from pipeline.video.opening import open_video
+from pipeline.video.opening import close_idle_files, open_video
 
 
 @dataclass(eq=False)
@@ -77,6 +77,7 @@ class Feeder:
         self._stopped.set()
         for thread in self._threads:
             thread.join(timeout=1)
+        close_idle_files()
 
     def __iter__(self) -> Iterator[Message]:
         open_jobs = len(self._jobs)

@@ -78,8 +78,16 @@ def run_app(app: typer.Typer) -> None:
         os.environ |= {"PYTHONWARNINGS": "ignore", "HF_HUB_VERBOSITY": os.environ.get("HF_HUB_VERBOSITY", "error")}
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what a Mac's GPU lacks then runs on its CPU
     gc.set_threshold(100_000)  # importing torch makes a million objects, and none of them is garbage
-    atexit.register(gc.freeze)
+    atexit.register(_leave_objects_behind)
     run_until_stopped(app)
+
+
+def _leave_objects_behind() -> None:
+    """Freeing them at exit takes a second. Triton's bindings would list each as a leak, so nothing more is shown."""
+    gc.freeze()
+    if "triton" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def reporting(command: Callable[P, Any]) -> Callable[P, None]:

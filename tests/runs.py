@@ -34,7 +34,7 @@ def saved(run, name):
 
 
 def predictions(run):
-    with Path(run, "predictions.csv").open() as file:
+    with Path(run, "predictions.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 

@@ -106,9 +106,13 @@ class Numbers(ClipExtractor):
         return compute
 
 
+def words_of(command):
+    return shlex.split(command.replace(os.sep, "/"))  # the backslashes of Windows paths would be taken for escapes
+
+
 def run(command):
     """Run `pipe ...` or `heads ...` in this process. Any exception but an exit is raised."""
-    program, *arguments = shlex.split(command)
+    program, *arguments = words_of(command)
     app = {"pipe": pipeline.cli.app, "heads": heads.cli.app}[program]
     return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
@@ -131,7 +135,7 @@ def start(command, prelude=""):
     """Start a command as a process of its own, after some Python statements. It saves no bytecode, which a full
     disk would leave cut short.
     """
-    program, *arguments = shlex.split(command)
+    program, *arguments = words_of(command)
     prelude = f"import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)\n{prelude}"  # background jobs ignore it
     code = f"{prelude}\nfrom {'pipeline' if program == 'pipe' else 'heads'}.cli import main\nmain()"
     return subprocess.Popen(

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cache import digests, entry
+from cache import digests, entry, files
 from cache.recipe import Recipe, Source
 from cache.store import Cache, DamagedEntry, FeatureSet
 from pipeline.extraction import extract
@@ -130,7 +130,7 @@ def test_2_after_a_kill_the_same_command_finishes_the_job():
     finish(process)
     done = len(entries())
     assert 0 < done < 12
-    Path(f"{entries()[0]}.0123456789ab.tmp").write_bytes(b"half an entry")
+    Path(f"{entries()[0]}.{files._host()}-{process.pid}-0123456789ab.tmp").write_bytes(b"half an entry")
 
     assert f"{12 - done} computed, {done} already" in succeed(command).stdout
     assert not list(Path("feature_cache/entries").rglob("*.tmp"))
@@ -251,7 +251,7 @@ def test_plain_h5py_reads_an_entry():
     with h5py.File(entries()[0]) as file:
         shapes = {name: array.shape for name, array in file.items()}
         assert shapes == {"magnitude": (18, 12, 40), "vectors": (18, 2, 48, 160), "times": (18, 2)}
-        assert (file.attrs["format_version"], json.loads(file.attrs["recipe"])["extractor"]) == (1, "flow")
+        assert (file.attrs["format_version"], json.loads(file.attrs["recipe"])["extractor"]) == (2, "flow")
 
 
 def test_a_cache_of_a_later_format_is_refused():

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -15,10 +16,12 @@ from pipeline.video.reader import PacketReader
 from tests.recordings import grid_number, remuxed, write_deep_pgm, write_dropping, write_joined
 from tests.support import (
     Numbers,
+    finish,
     numbered_frame,
     numbers_shown,
     opened,
     refuse,
+    start,
     succeed,
     view_of,
     write_manifest,
@@ -212,3 +215,22 @@ def test_tags_that_are_not_utf_8_do_no_harm():
     assert b"Zurich" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"Zurich", "Zürich".encode("latin-1")))
     assert numbers_shown(opened(path), range(3)) == [0, 1, 2]
+
+
+def test_after_extraction_no_decoder_holds_a_video_open():
+    """On Windows it could not be moved."""
+    path = write_numbered("a.mp4").absolute()
+    write_manifest("manifest.csv", "video", "a.mp4")
+    extract(view_of(), {"numbers": Numbers()})
+    decoders = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    assert decoders and str(path) not in [file.path for child in decoders for file in child.open_files()]
+
+
+def test_a_folder_of_frames_needs_no_pyav(monkeypatch):
+    write_frames(range(8))
+    write_manifest("manifest.csv", "video", "frames")
+    Path("blocked").mkdir()
+    Path("blocked/av.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(Path("blocked").absolute()))
+    status, output = finish(start("pipe extract-flow --model dis --size 64x64", "import sys; sys.modules['av'] = None"))
+    assert status == 0, output

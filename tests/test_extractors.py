@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks.detection import annotated_players, best_overlaps, detect
 from pipeline.extractors import Boxes
 from pipeline.networks.detector import PersonDetector
-from tests.support import cosines, refuse, succeed, view_of, write_manifest
+from tests.support import cosines, opened, refuse, succeed, view_of, write_manifest
 
 
 def entry(name, id):
@@ -167,6 +167,18 @@ def test_flownet2_from_frames_to_the_cache_matches_the_reference(shared, flownet
     assert cosines(arrays["vectors"][0].ravel(), reference["flow"].ravel()) >= 0.999
     expected = np.linalg.norm(reference["flow"], axis=0).reshape(32, 4, 48, 4).mean(axis=(1, 3))
     assert cosines(arrays["magnitude"][0].ravel(), expected.ravel()) >= 0.999
+
+
+def test_the_detector_runs_in_bfloat16_whatever_this_cpu_prefers(shared, hub_models):
+    """Which layers are lowered goes by their names, which transformers may change."""
+    video = opened(min((shared / "data" / "ut_interaction" / "set1").iterdir()))
+    frames, folder = next(video.pictures([0]))((192, 256))[None], Boxes().weight_files()[0].parent
+    exact, fast = (
+        PersonDetector(folder, "detr", torch.device("cpu"), dtype).detect(frames, 0.5)[0].boxes
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert len(exact) == 2
+    np.testing.assert_allclose(np.sort(fast, axis=0), np.sort(exact, axis=0), atol=0.01)
 
 
 def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, device):

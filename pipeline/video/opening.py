@@ -57,6 +57,11 @@ class Video:
         self.used = np.unique(np.concatenate([self.used, *wanted.values()]))
         yield from (value for kind, value in self._ask("frames", wanted) if kind == "frame")
 
+    def close_file(self) -> None:
+        """It is opened again when more frames are asked for."""
+        with suppress(VideoError):
+            list(self._ask("close"))
+
     def kill(self) -> None:
         self.has_ended.set()
         self._process.kill()
@@ -139,6 +144,13 @@ def open_video(path: Path, stamp: Stamp, source: Source, threads: int = 1) -> It
             _idle.append(video)
         else:
             video.close()
+
+
+def close_idle_files() -> None:
+    """Windows does not let the caller move or delete a video that a decoder has open."""
+    with _lock:
+        for video in _idle:
+            video.close_file()
 
 
 @atexit.register

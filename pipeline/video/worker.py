@@ -31,8 +31,7 @@ class _Server:
         self._file = functools.lru_cache(maxsize=8)(self._open_file)
 
     def open(self, path: Path, signature: str, names: list[str] | None, fps: float, threads: int) -> Any:
-        if self.decoder:
-            self.decoder.close()
+        self.close()
         self.decoder = decoder = FrameFolder(path, names, fps) if names else self._file(path, signature, threads)
         return decoder.size, decoder.edges
 
@@ -42,6 +41,10 @@ class _Server:
         numbers = sorted(set().union(*sets.values()))
         for number, picture in zip(numbers, self.decoder.pictures(numbers), strict=True):
             self.send("frame", (number, {view: view.render(picture) for view in sets if number in sets[view]}))
+
+    def close(self) -> None:
+        if self.decoder:
+            self.decoder.close()
 
     def send(self, kind: str, value: Any = None) -> None:
         pickle.dump((kind, value), self._replies, protocol=5)
@@ -89,8 +92,7 @@ def main() -> None:
             name, arguments = requests.get(timeout=CLOSE_AFTER_SECONDS)
             server.send("done", getattr(server, name)(*arguments))
         except queue.Empty:
-            if server.decoder:
-                server.decoder.close()
+            server.close()
         except (VideoError, OSError) as error:
             server.send("error", str(error))
         except Exception as error:  # whatever one odd file provokes in a decoder
