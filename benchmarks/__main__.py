@@ -25,6 +25,7 @@ BENCHMARKS = SPEED | {
     "steps": "steps:steps",
     "growth": "steps:growth",
     "coverage": "coverage:coverage",
+    "copies": "copies:copies",
     "kills": "faults:kills",
     "scale": "scale:scale",
     "startup": "commands:startup",

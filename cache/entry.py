@@ -18,6 +18,7 @@ import xxhash
 
 from cache.files import atomic_path
 from cache.recipe import Recipe, Source
+from cache.repeats import distinct_rows, may_have_repeats
 
 FORMAT_VERSION = 2  # laid out as 1, some of whose entries came from misread videos: see migration.py
 BLOCK_BYTES = 1 << 20  # rows are checksummed in blocks of about this size
@@ -104,8 +105,12 @@ class EntryWriter:
 
 def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: RowChoice) -> Arrays:
     """Open, read, check and close. Of `names`, those that the entry holds are returned."""
-    stored = _locate(path, recipe, source, names)
+    stored, suspect_times = _locate(path, recipe, source, names)
     with path.open("rb", buffering=0) as file:
+        if suspect_times:
+            kept = distinct_rows(suspect_times.read(file, slice(None)))
+            if len(kept) < suspect_times.shape[0]:
+                rows = kept[rows]
         return {name: each.read(file, rows) for name, each in stored.items()}
 
 
@@ -119,7 +124,7 @@ def format_of(path: Path) -> int | None:
 def check_entry(path: Path, recipe: Recipe, source: Source) -> None:
     """All of it, a block at a time."""
     with path.open("rb", buffering=0) as file:
-        for each in _locate(path, recipe, source, None).values():
+        for each in _locate(path, recipe, source, None)[0].values():
             for first in range(0, each.shape[0], each.block_rows):
                 each.read(file, slice(first, first + each.block_rows))
 
@@ -160,20 +165,26 @@ class _Stored:
         return array[start - skipped : stop - skipped : step]
 
 
-def _locate(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None) -> dict[str, _Stored]:
+def _locate(
+    path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None
+) -> tuple[dict[str, _Stored], _Stored | None]:
+    """The named arrays; and `times`, if the entry may have repeated rows."""
     try:
         with h5py.File(path, "r", locking=False) as file:
             index = json.loads(file.attrs["index"])
             if index["key"] != _entry_key(recipe, source):
                 raise CorruptFile("it belongs to another video or recipe")
             held = index["arrays"]
-            datasets = {name: h5py.h5d.open(file.id, name.encode()) for name in names or held if name in held}
-            return {
-                name: _Stored(
-                    name, each.get_offset(), each.shape, each.dtype, held[name]["block_rows"], held[name]["xxh3_64"]
-                )
-                for name, each in datasets.items()
-            }
+
+            def stored(name: str) -> _Stored:
+                dataset = h5py.h5d.open(file.id, name.encode())
+                layout = dataset.get_offset(), dataset.shape, dataset.dtype
+                return _Stored(name, *layout, held[name]["block_rows"], held[name]["xxh3_64"])
+
+            arrays = {name: stored(name) for name in names or held if name in held}
+            if may_have_repeats(recipe, file.attrs["format_version"]):
+                return arrays, arrays.get("times") or stored("times")
+            return arrays, None
     except (OSError, KeyError, RuntimeError) as error:
         if isinstance(error, OSError) and error.errno:  # the system refused; the content may be fine
             raise

@@ -82,11 +82,6 @@ class ImportRecords:
         records = {path.stem: _read(path) for path in paths}
         return records, {key: found for key, record in records.items() if (found := self._matching(record["rows"]))}
 
-    def users(self, recipe: Recipe) -> list[tuple[str, set[str]]]:
-        """Each record's manifest, with the keys of its sources."""
-        records = map(_read, json_files(self.folder / recipe.key))
-        return [(each["manifest"], {Source(**row["source"]).key for row in each["rows"].values()}) for each in records]
-
     @property
     def _manifest(self) -> Path:
         return self.sources.manifest.path.resolve()
@@ -109,6 +104,12 @@ class ImportRecords:
         return {
             row.id: Source(**recorded[row.id]["source"]) for row in rows if same(self._facts(row), recorded[row.id])
         }
+
+
+def import_users(folder: Path, recipe: Recipe) -> list[tuple[str, set[str]]]:
+    """Each record's manifest, with the keys of its sources."""
+    records = map(_read, json_files(folder / recipe.key))
+    return [(each["manifest"], {Source(**row["source"]).key for row in each["rows"].values()}) for each in records]
 
 
 def _write(path: Path, manifest: str, features: FeatureSet, rows: Mapping[str, Any]) -> None:

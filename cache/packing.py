@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cache import DEFAULT_CACHE
 from cache.files import atomic_path, write_bytes
+from cache.fingerprints import file_key
 from cache.records import save_record
 from cache.store import Cache, DamagedEntry
 from cache.view import CacheView
@@ -56,6 +57,9 @@ def pack(view: CacheView, handles: Sequence[str], out: Path) -> Packed:
         size += target.bytes_of(features.recipe, {source.key for source in held})
         if features.imported:
             view.imports.copy(features, sources, target.imports_folder, BESIDE_THE_CACHE)
+    for key in set(map(file_key, view.sources.known.values())):
+        if fingerprint := view.cache.fingerprints.read(key):
+            target.fingerprints.write(key, fingerprint)
     save_record(target.records_folder, BESIDE_THE_CACHE, manifest.rows, view.sources.known)
     write_bytes(out / DEFAULT_MANIFEST, replace(manifest, rows=rows).as_csv().encode())
     return Packed(entries, size, failures)

@@ -13,6 +13,8 @@ import xxhash
 
 IMPORT = "import"  # in place of an extractor's name
 
+Origin = Literal["pretrained", "unknown"]  # published weights; or else whatever may have seen the user's videos
+
 
 def key_of(value: Any, length: int = 32) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())[:length]
@@ -27,12 +29,20 @@ class Recipe:
     settings: dict[str, Any]
     weights: str | None = None  # checksum
     inputs: dict[str, "Recipe"] = field(default_factory=dict)
-    origin: Literal["pretrained", "trained", "unknown"] = "pretrained"
-    trained_on: tuple["Source", ...] = ()  # the sources whose labels shaped the weights
+    origin: Origin = "pretrained"
 
     @cached_property
     def key(self) -> str:
-        return key_of(self.to_json(), length=16)
+        return key_of(self._keyed(), length=16)
+
+    def _keyed(self) -> dict[str, Any]:
+        """The origin decides no output, so it has no say in the key. The last two items are fixed by format 1."""
+        return {
+            **self.to_json(),
+            "inputs": {role: recipe._keyed() for role, recipe in self.inputs.items()},
+            "origin": "unknown" if self.extractor == IMPORT else "pretrained",
+            "trained_on": [],
+        }
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -40,8 +50,7 @@ class Recipe:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":
         inputs = {role: cls.from_json(recipe) for role, recipe in saved["inputs"].items()}
-        trained_on = tuple(Source(**source) for source in saved["trained_on"])
-        return cls(**{**saved, "inputs": inputs, "trained_on": trained_on})
+        return cls(saved["extractor"], saved["version"], saved["settings"], saved["weights"], inputs, saved["origin"])
 
     def lineage(self) -> list["Recipe"]:
         """This recipe and all that it reads, directly or not."""

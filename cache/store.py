@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from cache.files import (
     write_bytes,
     write_json,
 )
+from cache.fingerprints import Fingerprints
 from cache.recipe import IMPORT, Recipe, Source
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
@@ -59,7 +60,18 @@ class FeatureSet:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "FeatureSet":
         upstream = saved["upstream"] and cls.from_json(saved["upstream"])
-        return cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"]), "upstream": upstream})
+        return _with_true_first_frame(
+            cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"]), "upstream": upstream})
+        )
+
+
+def _with_true_first_frame(features: FeatureSet) -> FeatureSet:
+    """Format 1 took `extract-patches --first` modulo --step. Its recipes say so, and its options must agree."""
+    if features.recipe.extractor != "patches" or "first" not in features.options:
+        return features
+    asked, first = features.options["first"], features.recipe.settings["first"]
+    command = features.command.replace(f"--first {asked}", f"--first {first}")
+    return replace(features, command=command, options=features.options | {"first": first})
 
 
 SourceKeys = Callable[[FeatureSet], Set[str]]  # of the sources under which it would hold a manifest's rows
@@ -71,6 +83,7 @@ class Cache:
         self.records_folder = self.root / "records"
         self.imports_folder = self.root / "imports"
         self.digests = Digests(self.root / "digests")
+        self.fingerprints = Fingerprints(self.root / "fingerprints")
         self._format_file = self.root / "format.json"
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"The cache {self.root} is a file. Give --cache a folder.")

@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cache.imports import import_users
 from cache.records import load_records
-from cache.store import DamagedEntry, FeatureSet
+from cache.store import Cache, DamagedEntry, FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError
 
@@ -55,6 +56,7 @@ class Pruning:
     files: list[Path]
     entries: int
     stale: int  # of the entries: those of the manifest's earlier videos or parts
+    unused: int  # of the entries: those that no manifest uses, from `heads predict` or a superseded import
     bytes: int
     kept_for: dict[str, int]  # how many entries stay because each other manifest uses them
 
@@ -70,18 +72,44 @@ def plan_pruning(view: CacheView, handle: str, imports: bool = False, shared: bo
         raise InputError(
             f"{features.name} was imported, so `pipe` could not make it again. To remove it, add --imports."
         )
-    if features.imported:
-        users = view.imports.users(features.recipe)
-    else:
-        users = [
-            (each.manifest, {row.source_key for row in each.rows.values()})
-            for each in load_records(cache.records_folder)
-        ]
+    users = _users(cache, features)
     current, held = view.keys_of(features), cache.held(features.recipe)
-    ours, kept_for = current.union(*(keys for manifest, keys in users if manifest == here)), Counter[str]()
-    kept = {(manifest, key) for manifest, keys in users if manifest != here and not shared for key in keys & ours}
-    kept_for.update(manifest for manifest, key in kept if key in held)
-    going = ours - {key for _, key in kept}
-    files = cache.files_of(features.recipe, going)
-    size = cache.bytes_of(features.recipe, going & held)
-    return Pruning(features, files, len(going & held), len(going & held - current), size, dict(kept_for))
+    ours = current | users.pop(here, set())
+    unused = held - ours.union(*users.values())
+    kept = {} if shared else {manifest: keys & ours for manifest, keys in users.items()}
+    going = (ours | unused).difference(*kept.values())
+    return Pruning(
+        features,
+        files=cache.files_of(features.recipe, going),
+        entries=len(going & held),
+        stale=len(going & held - current - unused),
+        unused=len(unused),
+        bytes=cache.bytes_of(features.recipe, going & held),
+        kept_for={manifest: len(keys & held) for manifest, keys in kept.items() if keys & held},
+    )
+
+
+def plan_pruning_unused(cache: Cache, handle: str | None = None) -> list[Pruning]:
+    """Of these features or of all, only the entries that no manifest uses."""
+    name, _, key = (handle or "").partition("@")
+    named = [each for each in cache.feature_sets() if name in ("", each.name) and each.recipe.key.startswith(key)]
+    if handle and not named:
+        raise InputError(f"The cache {cache.root} has no {handle!r} features.")
+    plans = []
+    for features in {each.recipe.key: each for each in named}.values():
+        if unused := cache.held(features.recipe).difference(*_users(cache, features).values()):
+            files, size = cache.files_of(features.recipe, unused), cache.bytes_of(features.recipe, unused)
+            plans.append(Pruning(features, files, len(unused), 0, len(unused), size, kept_for={}))
+    return plans
+
+
+def _users(cache: Cache, features: FeatureSet) -> dict[str, set[str]]:
+    """Each manifest that the cache has a record of, with the keys of its sources."""
+    users: dict[str, set[str]] = defaultdict(set)
+    if features.imported:
+        for manifest, keys in import_users(cache.imports_folder, features.recipe):
+            users[manifest] |= keys
+    else:
+        for record in load_records(cache.records_folder):
+            users[record.manifest] |= {row.source_key for row in record.rows.values()}
+    return dict(users)

@@ -14,6 +14,7 @@ from data_manifests.errors import InputError, refuse_problems
 from data_manifests.media.finding import VIDEO_SUFFIXES
 from data_manifests.numbers import decimal_mark, parse_number, with_point
 from data_manifests.table import Table, as_csv, plain_spelling, read_table
+from data_manifests.totals import without_totals
 
 COLUMNS = (
     "video",
@@ -138,7 +139,9 @@ def read_manifest(path: str | Path) -> Manifest:
         raise InputError(
             f"There is no manifest file at {path}. Make one with `pipe manifest FOLDER`, or use --manifest."
         )
-    return parse_manifest(path, read_table(path, ("video", "id"), COLUMNS))
+    table = read_table(path, ("video", "id"), COLUMNS)
+    table = without_totals(path, table, ("id", "video"), is_file=lambda name: os.path.exists(path.parent / name))  # noqa: PTH110
+    return parse_manifest(path, table)
 
 
 def parse_manifest(path: Path, table: Table) -> Manifest:

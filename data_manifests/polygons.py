@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from data_manifests.errors import InputError
+from data_manifests.table import plain_spelling
+
+SHAPE_TYPES = ("polygon", "rectangle", "oriented_rectangle", "circle", "line", "linestrip", "point", "points", "mask")
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,16 @@ def _read(file: Path) -> Formation:
     try:
         saved = json.loads(file.read_bytes())
         width, height = saved["imageWidth"], saved["imageHeight"]
-        drawn = [shape["points"] for shape in saved["shapes"] if (shape.get("shape_type") or "polygon") == "polygon"]
+        kinds = [plain_spelling(shape.get("shape_type") or "polygon") for shape in saved["shapes"]]
+        drawn = [shape["points"] for shape, kind in zip(saved["shapes"], kinds, strict=True) if kind == "polygon"]
         polygons = [[(x / width, y / height) for x, y in points] for points in drawn]
         image = PureWindowsPath(saved.get("imagePath") or file.name).name
     except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise InputError(
             f"{file} is not a Labelme file with shapes, imageWidth and imageHeight ({type(error).__name__}: {error})."
         ) from None
+    if unknown := [kind for kind in kinds if kind not in SHAPE_TYPES]:
+        raise InputError(f"{file} has the shape_type {unknown[0]!r}, which Labelme lacks. A formation is a polygon.")
     if len(polygons) > 1:
         raise InputError(f"{file} has {len(polygons)} polygons, but a frame can have only one formation.")
     vertices = polygons[0] if polygons else []

@@ -9,6 +9,7 @@ import numpy as np
 
 from data_manifests.errors import InputError, refuse_problems
 from data_manifests.table import read_table
+from data_manifests.totals import without_totals
 
 COLUMNS = ("start", "end", "label")
 BACKGROUND = "background"  # also what the time between segments is
@@ -27,6 +28,7 @@ def read_segments(path: Path) -> list[Segment]:
     if not path.is_file():
         raise InputError(f"The segments file {path} does not exist (paths are relative to the manifest's folder).")
     table = read_table(path, ("start",), COLUMNS, MAX_SEGMENTS)
+    table = without_totals(path, table, ("start",), is_file=lambda _: False)
     if absent := [name for name in COLUMNS if name not in table.columns]:
         raise InputError(f"{path} has no column named {absent[0]!r}. It needs {', '.join(COLUMNS)}.")
     problems, numbered = list(table.problems), []

@@ -126,7 +126,7 @@ class Plan:
         inputs = Inputs(view, rows, head_type.needs(asked).joining(self.names), self.consent, self.device, self.preset)
         features = inputs.gather({**self.names, "guide": guide.features} if guide else self.names)
         settings = choices.settings(features)
-        partition.check_origins(features.values(), rows, sources)
+        partition.warn_of_origins(features.values())
         inputs = replace(inputs, needs=head_type.needs(settings).joining(self.names))
         examples = Loader(inputs, features, task, truths, guide.embed if guide else None).load()
         partition.refuse_twins(examples)

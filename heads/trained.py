@@ -85,7 +85,7 @@ class Trained:
         if self.guide:
             self.guide.refuse_if_seen(view, rows, sources)
         features = Inputs(view, rows, self.needs, consent, str(self.device)).gather(self.features)
-        partition.check_origins(features.values(), rows, sources)
+        partition.warn_of_origins(features.values())
         return self.examples(view, rows, truths, consent)
 
     def outputs(self, examples: Sequence[Example]) -> Sequence[np.ndarray]:

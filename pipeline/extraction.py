@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from cache.files import sweep_temporaries
+from cache.fingerprints import file_key
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list, count, some
@@ -77,6 +79,7 @@ def run_stages(
             sources.leave_record(cache)
         jobs = [_job(view, same, needed) for same, needed in lacking.values()]
         _warn_of_missing_frames(jobs)
+        _assign_fingerprints(jobs, view)
         for late in (False, True):  # a stage that reads a whole entry waits until that is made
             own = [
                 replace(job, stages=[each for each in job.stages if bool(each.read_as_frames) == late]) for job in jobs
@@ -92,6 +95,7 @@ def run_stages(
         ) from error
     for stage in stages:
         cache.sweep(stage.features.recipe)
+    sweep_temporaries(cache.fingerprints.folder)
     return outcome
 
 
@@ -101,6 +105,16 @@ def _warn_of_missing_frames(jobs: list[Job]) -> None:
             f"By their numbers, frames are missing in {count(len(folders), 'folder')} ({some(folders)}). "
             "The frame before a gap stays through it, and `start` and `end` count the missing frames."
         )
+
+
+def _assign_fingerprints(jobs: list[Job], view: CacheView) -> None:
+    """To one job of each file. Files that were named in a command are in no split, and need none."""
+    if not view.manifest.is_file:
+        return
+    taken = view.cache.fingerprints.held()
+    for job in jobs:
+        job.takes_fingerprint = file_key(job.source) not in taken
+        taken.add(file_key(job.source))
 
 
 def _job(view: CacheView, rows: list[Row], stages: list[Stage]) -> Job:

@@ -12,13 +12,15 @@ import numpy as np
 
 from cache.digests import Stamp
 from cache.entry import Arrays
+from cache.fingerprints import file_key
 from cache.recipe import Source
 from cache.store import Cache, FeatureSet
 from data_manifests import InputError
+from pipeline.copies.fingerprinting import THUMBNAIL, frames_to_take, take_fingerprint
 from pipeline.sampling import Part, Rows, nearest_rows
 from pipeline.stages import Stage
 from pipeline.video.base import VideoError, View
-from pipeline.video.opening import close_idle_files, open_video
+from pipeline.video.opening import Video, close_idle_files, open_video
 
 
 @dataclass(eq=False)
@@ -31,6 +33,7 @@ class Job:
     source: Source
     stages: list[Stage]
     imported: Mapping[str, Source]  # by handle, the row's source in each import that a stage reads
+    takes_fingerprint: bool = False  # of its whole file
     abandoned: threading.Event = field(default_factory=threading.Event)
 
 
@@ -135,6 +138,7 @@ class _RowAssembler:
 
 
 def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, None]:
+    thumbnails: dict[int, np.ndarray] = {}
     with open_video(job.path, job.stamp, job.source, threads) as video:
         part = Part.of(video.edges, job.source.start, job.source.end)
         rows = {stage: stage.sampling.rows(part) for stage in job.stages}
@@ -153,11 +157,31 @@ def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, No
         wanted: dict[View, np.ndarray] = {}
         for stage, assembler in assemblers.items():
             wanted[assembler.view] = np.union1d(wanted.get(assembler.view, rows[stage].frames[0]), rows[stage].frames)
-        for number, rendered in video.frames(wanted) if wanted else ():
+        for number, rendered in _frames(video, wanted, thumbnails if job.takes_fingerprint else None):
             for stage, assembler in assemblers.items():
                 if number in assembler.wanted:
                     for index, frames in assembler.add(number, rendered[assembler.view]):
                         yield DecodedRow(job, stage, index, frames)
+        fingerprint = take_fingerprint(video, thumbnails) if job.takes_fingerprint else None
+    if fingerprint:  # only now is it sure that the file did not change meanwhile
+        cache.fingerprints.write(file_key(job.source), fingerprint)
+
+
+def _frames(
+    video: Video, wanted: dict[View, np.ndarray], thumbnails: dict[int, np.ndarray] | None
+) -> Iterator[tuple[int, dict[View, np.ndarray]]]:
+    """Adds to `thumbnails` those of the fingerprint's frames that are decoded anyway."""
+    if not wanted:
+        return
+    if thumbnails is None:
+        yield from video.frames(wanted)
+        return
+    on_the_way = np.intersect1d(frames_to_take(video), np.concatenate(list(wanted.values())))
+    with_thumbnails = wanted | {THUMBNAIL: np.union1d(wanted.get(THUMBNAIL, on_the_way), on_the_way)}
+    for number, rendered in video.frames(with_thumbnails):
+        if number in on_the_way:
+            thumbnails[number] = rendered[THUMBNAIL]
+        yield number, rendered
 
 
 def read_boxes(cache: Cache, features: FeatureSet, source: Source | None) -> Arrays:

@@ -20,6 +20,7 @@ def load_plugin(path: Path) -> None:
 def source_file(kind: type) -> Path | None:
     """None for a class that was typed into a notebook."""
     try:
-        return Path(inspect.getfile(kind)).absolute()
+        path = Path(inspect.getfile(kind)).absolute()
     except (TypeError, OSError):
         return None
+    return path if path.is_file() else None

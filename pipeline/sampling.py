@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from cache.repeats import distinct_rows
 from pipeline.video.base import VideoError
 
 TIME_TOLERANCE = 1e-3  # seconds; Matroska and FLV round their timestamps to this
@@ -21,6 +22,11 @@ class Rows:
     frames: np.ndarray  # (items, frames per item) frame numbers in the file; an item is one input of the network
     times: np.ndarray  # (rows, 2) start and end, in seconds on the file's clock
     rows_per_item: int = 1  # the last item may give more rows than are left
+
+    def without_repeats(self) -> "Rows":
+        """A short video may have fewer different rows than were asked for."""
+        kept = distinct_rows(self.times)
+        return Rows(self.frames[kept], self.times[kept])
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ class Windows(Sampling):
         # A centred row stands for its centre frame, so that joins by time find it also at the video's ends.
         bounds = firsts[:, None] + ([span // 2, span // 2 + 1] if self.centered else [0, span])
         times = (part.start + bounds / self.fps).clip(part.start, part.end)
-        return Rows(part.frames_at(part.start + steps / self.fps), times)
+        return Rows(part.frames_at(part.start + steps / self.fps), times).without_repeats()
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,8 @@ class WindowMiddles(Sampling):
         return {**self.windows.settings(), "sampling": f"middles of {self.windows.rule}"}
 
     def rows(self, part: Part) -> Rows:
-        return part.rows(self.windows.rows(part).frames[:, [(self.windows.window - 1) // 2]])
+        rows = part.rows(self.windows.rows(part).frames[:, [(self.windows.window - 1) // 2]])
+        return rows if isinstance(self.windows, StretchedWindows) else rows.without_repeats()
 
 
 @dataclass(frozen=True)
@@ -163,7 +170,8 @@ class KeyFrames(Sampling):
 
     def rows(self, part: Part) -> Rows:
         starts = part.start + np.arange(part.length_at(1 / self.every)) * self.every
-        return part.rows(part.frames_at((starts + np.minimum(starts + self.every, part.end)) / 2)[:, None])
+        centres = (starts + np.minimum(starts + self.every, part.end)) / 2
+        return part.rows(part.frames_at(centres)[:, None]).without_repeats()
 
 
 @dataclass(frozen=True)
@@ -219,7 +227,10 @@ class SteppedFrames(Sampling):
     first: int
 
     def rows(self, part: Part) -> Rows:
-        chosen = part.numbers[part.numbers % self.step == self.first]
+        later = part.numbers[part.numbers >= self.first]
+        if self.first >= max(self.step, len(part.edges) - 1):
+            raise VideoError(f"--first is {self.first:,}, but it has only {len(part.edges) - 1:,} frames")
+        chosen = later[(later - self.first) % self.step == 0]
         return part.rows((chosen if len(chosen) else part.numbers[:1])[:, None])
 
 

@@ -13,6 +13,8 @@ from cache.view import CacheView
 from data_manifests import InputError
 from pipeline.extractors import EXTRACTORS, Extractor
 from pipeline.extractors.base import Upstream
+from pipeline.extractors.code_keys import code_key
+from pipeline.origins import origin_of
 from pipeline.sampling import Sampling
 from pipeline.video import DECODER_VERSION
 
@@ -64,6 +66,9 @@ class Stage:
                 f"{self.features.handle} cannot be added to: {reason}. To make it afresh:\n  {self.features.command}"
             )
         now, then = _recipe(self.extractor, self.features.upstream, view), self.features.recipe
+        if "code" in now.settings and "code" not in then.settings:
+            # Format 1 keyed a notebook's extractor without its fields and code. Only its runs still ask for it.
+            now = dataclasses.replace(now, settings={name: now.settings.get(name) for name in then.settings})
         if now.key != then.key:
             changed = ", ".join(name for name, value in now.facts().items() if then.facts().get(name) != value)
             raise InputError(
@@ -102,6 +107,17 @@ def restore_stage(features: FeatureSet) -> Stage:
     kind, read = EXTRACTORS[features.recipe.extractor], features.upstream
     extractor = kind.configure({name: value for name, value in features.options.items() if name not in kind.unsaved})
     return Stage(features, extractor, restore_stage(read) if read and not read.imported else None)
+
+
+def is_of_unknown_origin(features: FeatureSet) -> bool:
+    """Format 1 called all weights pretrained, so the extractor is asked as well as the recipe."""
+    if any(recipe.origin == "unknown" for recipe in features.recipe.lineage()):
+        return True
+    if features.upstream and is_of_unknown_origin(features.upstream):
+        return True
+    if features.recipe.extractor not in EXTRACTORS:
+        return False
+    return origin_of(restore_stage(features).extractor, features.recipe.weights) == "unknown"
 
 
 def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: CacheView) -> dict[str, FeatureSet]:
@@ -168,11 +184,15 @@ def _recipe(extractor: Extractor, read: FeatureSet | None, view: CacheView) -> R
         settings |= extractor.sampling().settings()
     if read and read.imported:  # an import's recipe does not pin its content
         settings["imported"] = view.imports.fingerprint(read)
-    if plugin := extractor.plugin_file():  # its author may forget to declare an option, or to raise its version
-        settings = {**extractor.options(), **settings, "code": key_of(plugin.read_text(encoding="utf-8"), 12)}
-        settings.pop("weights" if extractor.weight_files() else "", None)
+    if extractor.is_plugin():  # its author may forget to declare an option, or to raise its version
+        options = extractor.options()
+        if extractor.weight_files():  # their checksum stands for their path
+            options.pop("weights", None)
+            settings.pop("weights", None)
+        settings = {**options, **settings, "code": code_key(type(extractor))}
     inputs = {read.recipe.extractor: read.recipe} if read else {}
-    return Recipe(extractor.kind, extractor.version, settings, _checksum(extractor, view.cache), inputs)
+    checksum = _checksum(extractor, view.cache)
+    return Recipe(extractor.kind, extractor.version, settings, checksum, inputs, origin_of(extractor, checksum))
 
 
 def _checksum(extractor: Extractor, cache: Cache) -> str | None:

@@ -153,4 +153,7 @@ def print_table(rows: list[list[str]]) -> None:
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar redirects it
+        try:
+            print(prefix + record.getMessage(), file=sys.stderr)  # looked up each time: a progress bar redirects it
+        except BrokenPipeError:  # as under `2>&1 | head`; the work goes on without its notes
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

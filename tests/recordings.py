@@ -56,3 +56,21 @@ def write_deep_pgm(path, grey, white):
     """`grey` is in 0..255."""
     values = (grey.astype(int) * white // 255).astype(">u2")
     Path(path).write_bytes(f"P5 {grey.shape[1]} {grey.shape[0]} {white}\n".encode() + values.tobytes())
+
+
+def reencoded(source, target, kept=(0.0, 1.0), scale=1.0, crf=23, fps=None, same_speed=True):
+    """A copy of the share `kept` of a video. At another `fps` it drops or repeats frames, or else changes speed."""
+    with av.open(str(source)) as container:
+        old = container.streams.video[0]
+        rate, width, height = old.average_rate, 2 * round(old.width * scale / 2), 2 * round(old.height * scale / 2)
+        frames = [frame.reformat(width, height, "yuv420p") for frame in container.decode(old)]
+    frames = frames[round(kept[0] * len(frames)) : round(kept[1] * len(frames))]
+    if fps and same_speed:
+        frames = [frames[int(place)] for place in np.arange(0, len(frames), float(rate / fps))]
+    with av.open(str(target), "w") as container:
+        stream = container.add_stream("libx264", rate=fps or rate, options={"crf": str(crf), "preset": "veryfast"})
+        stream.width, stream.height = width, height
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(), format="yuv420p")))
+        container.mux(stream.encode())
+    return Path(target)

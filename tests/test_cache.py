@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -16,6 +17,8 @@ from cache import digests, entry, files
 from cache.recipe import Recipe, Source
 from cache.store import Cache, DamagedEntry, FeatureSet
 from pipeline.extraction import extract
+from pipeline.extractors import Maps
+from pipeline.stages import is_of_unknown_origin, plan_stages
 from tests.support import (
     Numbers,
     finish,
@@ -225,12 +228,18 @@ def test_6_no_flipped_bit_truncation_or_swap_gives_other_numbers():
         cache.read(SAMPLE, Source("another"))
 
 
-def test_7_a_recipe_keeps_its_origin_and_what_it_was_trained_on():
-    trained = Recipe("guide", 1, {}, origin="trained", trained_on=(Source("a", 1.0, 2.0),))
-    features = FeatureSet("derived", Recipe("reader", 1, {}, inputs={"guide": trained}))
-    Cache("feature_cache").register(features)
-    assert Cache("feature_cache").feature_sets() == [features]
-    assert trained.key != Recipe("guide", 1, {}, origin="trained", trained_on=(Source("b"),)).key
+def test_7_a_users_own_weights_are_of_unknown_origin_and_a_copy_of_published_ones_is_not(hub_models):
+    write_numbered("a.mp4")
+    write_manifest("manifest.csv", "video", "a.mp4")
+    published = Maps().weight_files()[0]
+    Path("copy.safetensors").write_bytes(published.read_bytes())
+    Path("tuned.safetensors").write_bytes(published.read_bytes()[:-1] + b"x")
+    extractors = {name: Maps(weights=f"{name}.safetensors") for name in ("copy", "tuned")} | {"hub": Maps()}
+    copy, tuned, hub = (stage.features for stage in plan_stages(extractors, view_of()))
+    assert [each.recipe.origin for each in (copy, tuned, hub)] == ["pretrained", "unknown", "pretrained"]
+    as_in_format_1 = replace(tuned, recipe=replace(tuned.recipe, origin="pretrained"))
+    assert as_in_format_1.handle == tuned.handle
+    assert list(map(is_of_unknown_origin, (copy, as_in_format_1, hub))) == [False, True, False]
 
 
 def test_partial_reads_are_checked_block_by_block(monkeypatch):

@@ -126,7 +126,8 @@ def test_a_local_ray_cluster_listens_on_loopback_only_and_wants_a_token(mortal, 
     monkeypatch.setenv("HOME", str(Path.cwd()))  # as on first use, with no token saved
     Path("killed").touch()
     status, output = finish(start(f"{mortal} --ray local --device cpu"))
-    assert (status, len(output.splitlines())) == (0, 2), output
+    notes = [line for line in output.splitlines() if "of 27 videos" not in line]  # a slow machine shows progress
+    assert (status, len(notes)) == (0, 2), output
     assert arrays("other") == arrays() and listening() and all(map(is_loopback, listening()))
     assert Path("wants_token").read_text() == "True"
 

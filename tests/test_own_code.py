@@ -3,6 +3,8 @@
 import json
 import runpy
 import shutil
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +16,11 @@ from cache.features import open_features
 from data_manifests import InputError
 from heads.dataset import FeatureDataset, padded
 from heads.models import HEADS
+from pipeline.extraction import extract
 from pipeline.extractors import EXTRACTORS
 from tests.runs import saved, weights
 from tests.scenes import EXAMPLES, GRID, LABELS
-from tests.support import refuse, succeed, write_manifest
+from tests.support import refuse, succeed, view_of, write_manifest
 
 pytestmark = [pytest.mark.usefixtures("scenes"), pytest.mark.reports]
 
@@ -63,3 +66,39 @@ def test_features_come_as_arrays_and_as_equal_batches_from_any_number_of_workers
     write_manifest("more.csv", "video,end", "videos/1.mp4,", "videos/2.mp4,1")
     with pytest.raises(InputError, match="pipe extract grid"):
         FeatureDataset("grid", manifest="more.csv")
+
+
+NOTEBOOK = """
+from dataclasses import dataclass
+import numpy as np
+from pipeline.extractors.clips import ClipExtractor
+from pipeline.video.base import View
+
+SHIFT = {shift}
+
+def pooled(frames):
+    return frames.{pooling}(axis=(1, 2, 3)) + SHIFT
+
+@dataclass(frozen=True)
+class Brightness(ClipExtractor):
+    kind = "brightness"
+    gain: float = 1.0
+
+    def frame_view(self, size):
+        return View((4, 4))
+
+    def load(self, device):
+        return lambda batch: dict(features=self.gain * pooled(batch.frames.astype(np.float32)))
+"""
+
+
+def test_a_notebooks_extractor_is_keyed_by_its_fields_its_code_and_what_that_refers_to(monkeypatch):
+    def computed(gain=1.0, shift=0, pooling="mean"):
+        monkeypatch.setitem(sys.modules, "notebook", cell := types.ModuleType("notebook"))
+        exec(NOTEBOOK.format(shift=shift, pooling=pooling), vars(cell))
+        (stage,) = extract(view_of("one.csv"), {"brightness": cell.Brightness(gain=gain)}).stages
+        return not stage.cached
+
+    write_manifest("one.csv", "video", "videos/1.mp4")
+    assert [computed(), computed()] == [True, False]
+    assert [computed(gain=2), computed(shift=1), computed(pooling="max"), computed(gain=2)] == [True, True, True, False]

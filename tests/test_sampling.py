@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from pipeline.extractors import Patches
 from pipeline.sampling import FramePairs, KeyFrames, Part, StretchedWindows, WindowMiddles, Windows
 from pipeline.video.base import VideoError
 
@@ -73,3 +74,17 @@ def test_key_frames_and_frame_pairs():
     assert FramePairs(18).rows(part(72)).frames.tolist() == [[number, number + 1] for number in range(2, 72, 4)]
     assert FramePairs(None).rows(part(3)).frames.tolist() == [[0, 1], [1, 2], [2, 1]]
     assert FramePairs(None).rows(part(1)).frames.tolist() == [[0, 0]]
+
+
+def test_a_short_video_gives_each_row_once():
+    assert Windows(hop=None, clips=3).rows(part(10)).times.tolist() == [[0, 0.4]]
+    assert Windows(hop=None, clips=3).rows(part(17)).frames[:, 0].tolist() == [0, 1]
+    assert WindowMiddles(Windows(hop=None, clips=3)).rows(part(10)).frames.tolist() == [[7]]
+    assert KeyFrames(every=0.01).rows(part(3)).frames.tolist() == [[0], [1], [2]]
+    assert len(WindowMiddles(StretchedWindows(540)).rows(part(10)).frames) == 540
+
+
+def test_patches_start_at_the_first_frame_that_is_asked_for():
+    assert Patches(first=100).sampling().rows(part(160)).frames.ravel().tolist() == [100, 125, 150]
+    with pytest.raises(VideoError, match="only 90 frames"):
+        Patches(first=100).sampling().rows(part(90))

@@ -241,14 +241,10 @@ def test_parts_of_one_file_may_be_in_two_splits_only_if_they_do_not_overlap():
             refuse("heads train ridge --backbone clips", "overlapping footage")
 
 
-def test_features_that_saw_test_videos_are_refused_and_unknown_ones_flagged():
-    seen = view_of().sources.known
-    for name, id in [("fair", "0"), ("leaky", "49")]:
-        store(name, clips, Recipe(name, 1, {}, origin="trained", trained_on=(seen[id],)))
-    store("imported", clips, Recipe("foreign", 1, {}, origin="unknown"))
-    succeed("heads train ridge --backbone fair")
-    refuse("heads train ridge --backbone leaky", "trained on held-out videos", "row 51")
-    assert "unknown origin" in succeed("heads train ridge --backbone imported").stderr
+def test_features_of_unknown_origin_are_flagged():
+    store("foreign", clips, Recipe("foreign", 1, {}, origin="unknown"))
+    assert "unknown origin" in succeed("heads train ridge --backbone foreign").stderr
+    assert "unknown origin" not in succeed("heads train ridge --backbone clips").stderr
 
 
 def test_eval_keeps_to_the_recipes_of_the_run_and_refuses_its_training_videos():

@@ -1,6 +1,7 @@
 """Numbers, times and workbooks as people save them, and a user's own sheet joined to a folder."""
 
 import datetime
+import json
 import unicodedata
 import zipfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import openpyxl
 import pytest
 
 from data_manifests import InputError, read_manifest
+from data_manifests.polygons import read_formations
 from data_manifests.segments import Segment, read_segments
 from tests.support import refuse, succeed, view_of, write_manifest
 
@@ -180,3 +182,25 @@ def test_input_past_a_limit_is_refused_without_being_read():
     workbook("wide.xlsx", ["id"], prepare=lambda book: book.active.cell(1_000_000, 16_000, "stray"))
     refuse("pipe status --manifest wide.xlsx", "5,000,000 cells")
     refuse("pipe extract-i3d --window 256 --stride 1000", "at most 4,096")
+
+
+def test_lines_of_totals_are_no_videos_but_a_video_of_that_name_is():
+    lines = ["id,score", "Max,7", "Mean streets,8", "Grand Total:,15", "AVERAGE,7.5", "Max ,8"]
+    assert [row.id for row in read_manifest(write_manifest("ids.csv", *lines)).rows] == ["Max", "Mean streets"]
+    write_manifest("manifest.csv", "video,score", "a.mp4,1", "Total,1")
+    assert len(read_manifest("manifest.csv").rows) == 1
+    Path("Total").touch()
+    assert len(read_manifest("manifest.csv").rows) == 2
+    assert read_segments(write_manifest("parts.csv", "start,end,label", "0,1,lift", "Total,1,")) == [(0, 1, "lift")]
+
+
+def test_a_labelme_shape_type_may_be_in_any_case_but_not_unknown():
+    def formation(kind):
+        shapes = [{"shape_type": kind, "points": [[0, 0], [8, 0], [0, 8]]}]
+        Path("1.json").write_text(json.dumps({"imageWidth": 8, "imageHeight": 8, "shapes": shapes}))
+        return read_formations(Path("1.json"))[0].vertices
+
+    assert formation("Polygon ") == formation("polygon") == [(0, 0), (1, 0), (0, 1)]
+    assert formation("POINT") == []
+    with pytest.raises(InputError, match="'poligon'"):
+        formation("poligon")

@@ -17,7 +17,7 @@ from PIL import Image
 from cache.features import open_features
 from data_manifests import InputError
 from pipeline.extractors import EXTRACTORS
-from pipeline.stages import plan_stages
+from pipeline.stages import plan_stages, restore_stage
 from tests.recordings import remuxed, write_deep_pgm, write_dropping, write_joined
 from tests.runs import predictions, saved
 from tests.scenes import scene
@@ -37,6 +37,10 @@ PLUGIN = "--plugin grid.py"
 SMALL = "--frames 4 --size 64x64"
 EXTRACT = f"pipe extract grid maps flow {SMALL} --set flow.model=dis {PLUGIN}"
 EXTRACT_CAMERAS = f"pipe extract grid {PLUGIN} --manifest cameras.csv"
+EXTRACT_SHORT = [
+    f"pipe extract grid --clips 5 --set grid.name=five {PLUGIN} --manifest short.csv",
+    "pipe extract-patches --step 10 --first 13 --manifest short.csv",
+]
 RUNS = {
     "usdl": "--backbone grid",
     "tsa": "--backbone grid",
@@ -100,7 +104,8 @@ def released_work(tmp_path_factory, scenes_folder, shared, hub_models):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(work)
         write_cameras(shared)
-    commands = [EXTRACT, EXTRACT_CAMERAS]
+        write_manifest("short.csv", "video", str(write_numbered("short.mp4", 17)))
+    commands = [EXTRACT, EXTRACT_CAMERAS, *EXTRACT_SHORT]
     commands += [f"heads train {head} {own} --epochs 2 --no-report --out {head}" for head, own in RUNS.items()]
     words = [sys.executable, "-c", OLD_PROGRAM, json.dumps([commands, OPTIONS]), code]
     done = subprocess.run(words, cwd=work, env=os.environ | {"PYTHONPATH": str(code)}, capture_output=True, text=True)
@@ -187,3 +192,19 @@ def test_a_pack_made_without_the_videos_is_still_checked_once_they_are_back(rele
     Path("away.ts").rename("pack/jump.ts")
     with pytest.raises(InputError, match="has no entry"):
         open_features("grid", "pack/manifest.csv", "pack/feature_cache")["jump"]
+
+
+def test_repeated_rows_are_left_out_of_released_entries_without_computing_them_again(released):
+    assert "0 computed" in succeed(EXTRACT_SHORT[0]).stdout
+    succeed(f"{EXTRACT_SHORT[0]} --cache fresh")
+    old, new = (open_features("five", "short.csv", cache)["short"] for cache in ("feature_cache", "fresh"))
+    assert len(old["times"]) == 2
+    np.testing.assert_equal(old, new)
+
+
+def test_released_patches_keep_the_first_frame_that_they_really_have(released):
+    view = view_of("short.csv")
+    restore_stage(patches := view.find("patches")).check_current(view)
+    assert view.read(patches, "short")["frame"].tolist() == [3, 13]
+    assert "0 computed" in succeed(view.command(patches.command)).stdout
+    assert "1 computed" in succeed(EXTRACT_SHORT[1]).stdout

@@ -8,6 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cache.store import Cache
+from cache.view import CacheView
+from heads.prediction.videos import rows_named
+from pipeline.extraction import run_stages
+from pipeline.stages import restore_stage
 from tests.support import refuse, run, succeed, view_of, write_manifest, write_numbered
 
 FLOW = "pipe extract-flow --model dis --size 32x32 --frames 2"
@@ -103,3 +108,17 @@ def test_prune_keeps_an_identical_copy_of_the_data_set_and_imports_unless_told()
     refuse("pipe prune theirs --yes", "--imports")
     assert "Deleted 2 entries" in succeed("pipe prune theirs --yes --imports").stdout
     assert "2 sound" in succeed("pipe verify theirs --manifest two.csv").stdout
+
+
+def test_superseded_imports_and_the_entries_of_predictions_can_be_pruned():
+    for value in (0, 10):
+        np.savez("theirs.npz", **{id: np.full((2, 3), value + number) for number, id in enumerate("abcd")})
+        succeed("pipe import theirs theirs.npz")
+    named = rows_named([write_numbered("new.mp4", shade=7)], [], {})
+    run_stages(CacheView(named, Cache("feature_cache")), [restore_stage(view_of().find("flow"))])
+    assert "1 of them are used by no manifest" in refuse("pipe prune flow", "Nothing was deleted").stdout
+    assert "8 entries will go" in refuse("pipe prune theirs --imports", "Nothing was deleted").stdout
+
+    assert "Deleted 5 entries" in succeed("pipe prune --unused --yes --manifest absent.csv").stdout
+    assert len(list(Path("feature_cache").rglob("*.h5"))) == 8
+    assert succeed("pipe verify").stdout.count("4 sound") == 2

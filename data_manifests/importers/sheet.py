@@ -12,6 +12,7 @@ from data_manifests.importers.base import Listing
 from data_manifests.manifest import COLUMNS, default_id, parse_manifest
 from data_manifests.numbers import with_point
 from data_manifests.table import Table, plain_spelling, read_table
+from data_manifests.totals import without_totals
 
 PATH_COLUMNS = ("segments", "polygons")
 SPELLINGS: list[Callable[[str], str]] = [  # tried in turn, from the strictest
@@ -25,6 +26,7 @@ SPELLINGS: list[Callable[[str], str]] = [  # tried in turn, from the strictest
 def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str, str]) -> Listing:
     """`columns` gives the sheet's own header for some of the manifest's. A video without a row stays, unlabelled."""
     table, finder = _read(path, columns), _Finder([row["video"] for row in listing.rows], folder)
+    table = without_totals(path, table, ("video",), is_file=lambda name: bool(finder.find(name)))
     matched, unmatched = [], []
     for number, cells in table.rows:
         found = finder.find(cells.get("video", ""))

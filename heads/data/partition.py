@@ -14,6 +14,7 @@ from data_manifests.errors import bullet_list, count
 from data_manifests.manifest import SPLITS
 from data_manifests.splits import make_folds, make_split
 from heads.data.examples import Example
+from pipeline.stages import is_of_unknown_origin
 
 log = logging.getLogger("groupact")
 SMALL_SET = 300  # videos
@@ -137,13 +138,9 @@ def refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterab
         )
 
 
-def check_origins(features: Iterable[FeatureSet], rows: list[Row], sources: Mapping[str, Source]) -> None:
-    held_out = [row for row in rows if row.split != "train"]
+def warn_of_origins(features: Iterable[FeatureSet]) -> None:
     for each in features:
-        lineage = each.recipe.lineage()
-        seen = [source for recipe in lineage for source in recipe.trained_on]
-        refuse_seen(held_out, sources, seen, f"The model behind {each.handle} was trained on held-out videos")
-        if any(recipe.origin == "unknown" for recipe in lineage):
+        if is_of_unknown_origin(each):
             log.warning(
                 f"{each.handle} is of unknown origin. If it was tuned on these videos, the results are too good."
             )

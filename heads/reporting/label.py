@@ -1,6 +1,7 @@
 """A label run's sections: confusion, recall, a map of the clips, attention beside flow, and the worst cases."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,9 @@ def _attention(outcome: Outcome, evidence: Evidence) -> list[tuple[str, list[str
     seconds, maps = attention.seconds[chosen], attention.values[chosen]
     if (frames := evidence.frames(outcome, seconds, THUMBNAIL_SIDE)) is None:
         return []
+    speeds = _flow(outcome, seconds, frames, evidence)
     rows = {
-        "Motion (optical flow)": map(drawing.with_heat, frames, _flow(outcome, seconds, frames, evidence)),
+        "Motion (optical flow)": map(partial(drawing.with_heat, top=drawing.high_speed(speeds)), frames, speeds),
         "Attention": map(drawing.with_heat, frames, maps.mean(axis=1)),
         "Three single tokens, in red, green and blue": map(drawing.with_glows, frames, maps[:, _unlike_tokens(maps)]),
     }

@@ -18,7 +18,7 @@ def draw_recall(runs: Mapping[str, Run], path: Path) -> None:
     if not (classes := list(next(iter(recalls.values())) or ())):
         raise InputError("--per-class is for label heads.")
     height, colours, bars = 0.8 / len(runs), class_colours(list(runs)), []
-    with chart(8, min(200, 1.3 + len(classes) * (0.15 + 0.2 * len(runs)))) as figure:
+    with chart(8, min(200, 1.3 + len(classes) * (0.15 + 0.2 * len(runs))), "".join([*classes, *runs])) as figure:
         axes = figure.subplots()
         for place, (name, per_class) in enumerate(recalls.items()):
             values = np.array([per_class[each]["recall"] for each in classes])

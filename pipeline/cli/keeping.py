@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,6 +21,10 @@ from pipeline.terminal import (
     print_table,
     reporting,
 )
+
+if TYPE_CHECKING:
+    from cache.upkeep import Pruning
+    from cache.view import CacheView
 
 
 @app.command()
@@ -84,33 +88,25 @@ def verify_command(
 @app.command()
 @reporting
 def prune(
-    name: Annotated[str, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")],
+    name: Annotated[str | None, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     imports: Annotated[bool, typer.Option("--imports", help="Even if they were imported.")] = False,
     shared: Annotated[bool, typer.Option("--shared", help="Even those that other manifests use.")] = False,
+    unused: Annotated[
+        bool, typer.Option("--unused", help="Only what `heads predict` left, and superseded imports.")
+    ] = False,
     manifest: ManifestOption = DEFAULT_MANIFEST,
     cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
-    """Delete one feature set's entries for this manifest, after showing what will go."""
-    from rich.filesize import decimal
-
-    from cache.upkeep import plan_pruning
-
-    view = open_view(manifest, cache, record)
-    plan = plan_pruning(view, name, imports, shared)
-    stale = f", {plan.stale:,} of them of videos or parts that it no longer has" * bool(plan.stale)
-    print(f"{plan.features.handle}, for {manifest}: {plan.entries:,} entries will go ({decimal(plan.bytes)}){stale}.")
-    for other in view.cache.feature_sets():
-        if other.recipe == plan.features.recipe and other.name != plan.features.name:
-            print(f"The same entries also go by the name {other.name}.")
-    for user, entries in plan.kept_for.items():
-        print(f"{entries:,} stay, because {user} uses them too. --shared removes those as well.")
-    if plan.entries and view.sources.absent and not plan.features.imported:
-        print(
-            f"{count(len(view.sources.absent), 'video')} cannot be found here, so their entries cannot be made again."
-        )
-    if not plan.files:
+    """Delete one feature set's entries for this manifest, or those that nothing uses, after showing what will go."""
+    if unused:
+        plans = _shown_unused(cache, name)
+    elif name:
+        plans = [_shown_pruning(open_view(manifest, cache, record), name, imports, shared)]
+    else:
+        raise InputError("Name the features to prune, or add --unused. `pipe status` lists them.")
+    if not any(plan.files for plan in plans):
         return
     try:
         agreed = yes or typer.confirm("Delete them?", err=True)
@@ -118,8 +114,47 @@ def prune(
         agreed = False
     if not agreed:
         raise InputError("Nothing was deleted. Answer y, or add --yes.")
-    plan.carry_out()
-    print(f"Deleted {plan.entries:,} entries.")
+    for plan in plans:
+        plan.carry_out()
+    print(f"Deleted {sum(plan.entries for plan in plans):,} entries.")
+
+
+def _shown_unused(cache: Path, name: str | None) -> list["Pruning"]:
+    from rich.filesize import decimal
+
+    from cache.store import Cache
+    from cache.upkeep import plan_pruning_unused
+
+    plans = plan_pruning_unused(Cache(cache), name)
+    for plan in plans:
+        print(f"{plan.features.handle}: {plan.entries:,} unused entries will go ({decimal(plan.bytes)}).")
+    if not plans:
+        print(f"The cache {cache} has no unused entries.")
+    return plans
+
+
+def _shown_pruning(view: "CacheView", name: str, imports: bool, shared: bool) -> "Pruning":
+    from rich.filesize import decimal
+
+    from cache.upkeep import plan_pruning
+
+    plan = plan_pruning(view, name, imports, shared)
+    print(
+        f"{plan.features.handle}, for {view.manifest.path}: {plan.entries:,} entries will go ({decimal(plan.bytes)})."
+    )
+    if plan.stale:
+        print(f"{plan.stale:,} of them are of videos or parts that it no longer has.")
+    if plan.unused:
+        print(f"{plan.unused:,} of them are used by no manifest. --unused removes only those.")
+    for other in view.cache.feature_sets():
+        if other.recipe.key == plan.features.recipe.key and other.name != plan.features.name:
+            print(f"The same entries also go by the name {other.name}.")
+    for user, entries in plan.kept_for.items():
+        print(f"{entries:,} stay, because {user} uses them too. --shared removes those as well.")
+    if plan.entries and view.sources.absent and not plan.features.imported:
+        absent = count(len(view.sources.absent), "video")
+        print(f"{absent} cannot be found here, so their entries cannot be made again.")
+    return plan
 
 
 @app.command()
@@ -169,7 +204,10 @@ def pack_command(
     from rich.filesize import decimal
 
     from cache.packing import pack
+    from pipeline.copies.fingerprinting import take_missing_fingerprints
 
-    packed = pack(view := open_view(manifest, cache, record), names, out)
+    view = open_view(manifest, cache, record)
+    take_missing_fingerprints(view, view.manifest.rows)
+    packed = pack(view, names, out)
     print(f"Packed {packed.entries:,} entries ({decimal(packed.bytes)}) and their manifest in {out}")
     exit_on_failures(view.manifest, packed.failures)

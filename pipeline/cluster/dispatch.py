@@ -172,5 +172,6 @@ def _order(job: Job) -> Order:
         "stamp": job.stamp,
         "source": job.source,
         "imported": job.imported,
+        "takes_fingerprint": job.takes_fingerprint,
     }
     return fields, [stage.features.handle for stage in job.stages]

@@ -120,9 +120,13 @@ class Extractor(Options):
         raise NotImplementedError
 
     @classmethod
+    def is_plugin(cls) -> bool:
+        return not cls.__module__.startswith("pipeline.")
+
+    @classmethod
     def plugin_file(cls) -> Path | None:
-        """Where it is defined, if it is a user's own."""
-        return None if cls.__module__.startswith("pipeline.") else source_file(cls)
+        """Where it is defined, if it is a user's own and not from a notebook."""
+        return source_file(cls) if cls.is_plugin() else None
 
     def command(self, name: str) -> str:
         changed = {

@@ -35,7 +35,7 @@ class Patches(Extractor):
         self._resolve_path("weights")
 
     def sampling(self) -> Sampling:
-        return SteppedFrames(self.step, self.first % self.step)
+        return SteppedFrames(self.step, self.first)
 
     def frame_view(self, size: Size) -> View:
         return View((SIDE, SIDE))

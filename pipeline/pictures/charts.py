@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from cache.files import atomic_path
 from data_manifests import InputError
+from pipeline.pictures.fonts import families_for
 
 FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
 INK, FAINT = "#1c2430", "#8a94a3"
@@ -30,9 +31,10 @@ STYLE = {
 
 
 @contextmanager
-def chart(width: float, height: float) -> Iterator[Figure]:
-    """In inches. Save it inside the block."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+def chart(width: float, height: float, users_text: str = "") -> Iterator[Figure]:
+    """In inches. Save it inside the block. `users_text` holds the ids and labels that it will show."""
+    style = STYLE | {"font.family": families_for(users_text)} if not users_text.isascii() else STYLE
+    with mpl.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield Figure((width, height), layout="constrained")
 

@@ -14,6 +14,8 @@ PALETTE = (  # Okabe and Ito's colours for colour-blind readers come first
 )
 GREY = "#d5d9de"
 SUBPIXEL_BITS = 4
+FAST_PERCENTILE = 98
+SLOWEST_SCALE = 0.5  # pixels a frame; the noise of a still picture must not look like motion
 
 
 def class_colours(names: Sequence[str], background: Sequence[str] = ()) -> dict[str, str]:
@@ -39,9 +41,15 @@ def with_graph(frame: np.ndarray, boxes: np.ndarray, edges: np.ndarray) -> np.nd
     return _with_dots(frame, centres, BLUE)
 
 
-def with_heat(frame: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """An (h, w) map, stretched from its lowest value to its highest. Where it is low, the frame shows through."""
-    level = _spread_over(frame, heat)
+def high_speed(speeds: np.ndarray) -> float:
+    """For the top of a colour scale, from (frames, h, w). Neither a few wild cells nor a wild frame decide it."""
+    by_frame = np.percentile(speeds.astype(np.float32), FAST_PERCENTILE, axis=(1, 2))
+    return max(SLOWEST_SCALE, float(np.percentile(by_frame, 75, method="lower")))
+
+
+def with_heat(frame: np.ndarray, heat: np.ndarray, top: float | None = None) -> np.ndarray:
+    """An (h, w) map, from 0 to `top` or else over its own range. Where it is low, the frame shows through."""
+    level = _spread_over(frame, heat, top)
     colours = cv2.cvtColor(cv2.applyColorMap((255 * level).astype(np.uint8), cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
     cover = np.minimum(0.1 + level, 0.55)
     return cv2.blendLinear(frame, colours, 1 - cover, cover)
@@ -61,8 +69,10 @@ def flow_colours(vectors: np.ndarray, fastest: float) -> np.ndarray:
     return (255 * cv2.cvtColor(np.stack(hsv, axis=-1).astype(np.float32), cv2.COLOR_HSV2RGB)).round().astype(np.uint8)
 
 
-def _spread_over(frame: np.ndarray, heat: np.ndarray) -> np.ndarray:
+def _spread_over(frame: np.ndarray, heat: np.ndarray, top: float | None = None) -> np.ndarray:
     large = cv2.resize(heat.astype(np.float32), (frame.shape[1], frame.shape[0]), interpolation=cv2.INTER_LINEAR)
+    if top:
+        return (large / top).clip(0, 1)
     return (large - large.min()) / (np.ptp(large) or 1)
 
 

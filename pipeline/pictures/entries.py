@@ -42,7 +42,7 @@ def show_entry(view: CacheView, handle: str, id: str, out: Path) -> None:
     heights = [strip_inches] * len(strips) + [3.6] * (
         over_time := len(strips) <= (frames is not None) and "boxes" not in arrays
     )
-    with chart(WIDTH_INCHES, sum(heights) + 0.4) as figure:
+    with chart(WIDTH_INCHES, sum(heights) + 0.4, features.name + row.id) as figure:
         shape = " x ".join(map(str, arrays[main].shape[1:]))
         figure.suptitle(f"{features.handle} of {row.id}: {count(len(times), 'row')} of {shape}", fontweight="bold")
         panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
@@ -65,17 +65,19 @@ def _frames(view: CacheView, row: Row, times: np.ndarray) -> np.ndarray | None:
 def _strips(arrays: Arrays, frames: np.ndarray | None) -> list[Strip]:
     grounds = np.full((len(arrays["times"]), SIDE * 9 // 16, SIDE, 3), 90, np.uint8) if frames is None else frames
     if "boxes" in arrays:
-        tiles = map(drawing.with_boxes, grounds, map(np.ndarray.__getitem__, arrays["boxes"], arrays["valid"]))
-        return [Strip(f"people: {', '.join(map(str, arrays['valid'].sum(axis=1)))}", list(tiles))]
+        people = [boxes[valid] for boxes, valid in zip(arrays["boxes"], arrays["valid"], strict=True)]
+        title = f"people: {', '.join(str(len(boxes)) for boxes in people)}"
+        return [Strip(title, list(map(drawing.with_boxes, grounds, people)))]
     strips = [] if frames is None else [Strip("frames", list(frames))]
     if "magnitude" in arrays:
-        title = (
-            f"speed, from blue to each frame's fastest in red; at most {arrays['magnitude'].max():.1f} pixels a frame"
-        )
-        strips.append(Strip(title, list(map(drawing.with_heat, grounds, arrays["magnitude"]))))
+        fast = drawing.high_speed(arrays["magnitude"])
+        tiles = [
+            drawing.with_heat(ground, speeds, fast) for ground, speeds in zip(grounds, arrays["magnitude"], strict=True)
+        ]
+        strips.append(Strip(f"speed, from blue at rest to red at {fast:.1f} pixels a frame or more", tiles))
     if "vectors" in arrays:
-        fastest = float(np.percentile(np.hypot(*arrays["vectors"].astype(np.float32).swapaxes(0, 1)), 99.5))
-        coloured = [drawing.flow_colours(each, fastest) for each in arrays["vectors"]]
+        fast = drawing.high_speed(np.linalg.norm(arrays["vectors"].astype(np.float32), axis=1))
+        coloured = [drawing.flow_colours(each, fast) for each in arrays["vectors"]]
         strips.append(Strip("direction: red is right, lime down, cyan left, violet up; white is at rest", coloured))
     cells = np.moveaxis(arrays["maps"], 1, -1) if "maps" in arrays else arrays.get("patches")
     if cells is not None and cells[0, ..., 0].size > 1:

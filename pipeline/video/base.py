@@ -21,6 +21,7 @@ class VideoError(Exception):
 class Decoder(Protocol):
     size: Size  # as displayed
     edges: np.ndarray  # (frames + 1,) seconds: frame i is on screen from edges[i] to edges[i + 1]; edges[0] is 0
+    key_frames: np.ndarray  # the numbers of those that can be decoded without earlier ones
 
     def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
         """The frames with these ascending numbers."""

@@ -29,6 +29,7 @@ class VideoFile:
         with _as_video_error():
             scan = scan_video(path, alive)
         self.size, self.edges = scan.size, scan.timeline.edges
+        self.key_frames = scan.timeline.seek_points.frames
         self._timeline, self._interlaced = scan.timeline, scan.interlaced
         self._reader = PacketReader(path, scan, threads, alive)
         self._renderer, self._may_seek = Renderer(scan.orientation), True

@@ -23,6 +23,7 @@ class FrameFolder:
                 f"by its frames' numbers, at {fps:g} a second, it lasts over {MAX_HOURS} hours, which is the limit"
             )
         self.edges = np.array([*steps, steps[-1] + 1]) / fps
+        self.key_frames = np.arange(len(names))
         with _opened(folder / names[0]) as first:
             self.size = (first.width, first.height) if _is_turned(first) else (first.height, first.width)
 

@@ -27,6 +27,7 @@ class Video:
 
     size: Size  # as displayed
     edges: np.ndarray  # (frames + 1,) seconds: frame i is on screen from edges[i] to edges[i + 1]
+    key_frames: np.ndarray  # their numbers
 
     def __init__(self) -> None:
         paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -49,7 +50,7 @@ class Video:
         if self.holds != (wanted := _identity(path, stamp, source)):
             self.holds = None
             for _, value in self._ask("open", *wanted[:2], stamp.frames, source.folder_fps, threads):
-                self.size, self.edges = value
+                self.size, self.edges, self.key_frames = value
             self.holds = wanted
 
     def frames(self, wanted: Mapping[View, np.ndarray]) -> Iterator[tuple[int, dict[View, np.ndarray]]]:

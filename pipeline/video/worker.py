@@ -33,7 +33,7 @@ class _Server:
     def open(self, path: Path, signature: str, names: list[str] | None, fps: float, threads: int) -> Any:
         self.close()
         self.decoder = decoder = FrameFolder(path, names, fps) if names else self._file(path, signature, threads)
-        return decoder.size, decoder.edges
+        return decoder.size, decoder.edges, decoder.key_frames
 
     def frames(self, wanted: Mapping[View, np.ndarray]) -> None:
         assert self.decoder

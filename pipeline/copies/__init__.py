@@ -1,0 +1,1 @@
+"""Finding the same footage in several files: remuxed, re-encoded, rescaled or trimmed."""
