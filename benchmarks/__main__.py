@@ -25,6 +25,7 @@ BENCHMARKS = SPEED | {
     "steps": "steps:steps",
     "growth": "steps:growth",
     "coverage": "coverage:coverage",
+    "whole-runs": "whole_runs:whole_runs",
     "copies": "copies:copies",
     "kills": "faults:kills",
     "scale": "scale:scale",

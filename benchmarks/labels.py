@@ -17,7 +17,8 @@ from data_manifests.importers import write_manifest
 from data_manifests.table import write_table
 from heads.data.examples import batches
 from heads.experiment import train
-from heads.trained import Trained
+from heads.runs.evaluation import held_out_examples
+from heads.runs.model import Model
 from pipeline.extraction import extract
 from pipeline.extractors import Flow, Maps
 
@@ -83,8 +84,8 @@ def accuracy(shared: Path, folder: Path) -> Iterator[str]:
 @torch.no_grad()
 def closeness_to_flow(run: Path, view: CacheView) -> float:
     """The mean cosine between the guided tokens' attention and the flow map, over the frames of held-out clips."""
-    trained, cosines = Trained.load(run, "cpu"), []
-    model, examples = trained.model, trained.held_out(view, lambda _: False)
+    model, cosines = Model.load(run, "cpu"), []
+    examples = held_out_examples(view, model, lambda _: False)
     for example, batch in zip(examples, batches(examples, 1, torch.device("cpu")), strict=True):
         attention = model.head.guided(model.head.encode(batch)[1]).mean(0)[0]
         flow = view.read(view.find("flow"), example.id)["magnitude"][

@@ -10,12 +10,12 @@ import numpy as np
 from benchmarks.measuring import command, whole_command
 from cache.recipe import Source
 from data_manifests.table import write_table
-from heads.configuration import Choices
 from heads.data.examples import Example, join_by_time
 from heads.data.loading import widths_of
-from heads.data.partition import UsedRow
+from heads.data.used_rows import UsedRow
 from heads.models import HEADS
-from heads.trainer import fit
+from heads.training.choices import Choices
+from heads.training.loop import fit
 from pipeline.devices import pick_device
 
 CLASSES = 12

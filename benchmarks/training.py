@@ -16,9 +16,9 @@ from cache.recipe import Recipe
 from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests.table import write_table
-from heads import stepping
 from heads.experiment import train
 from heads.prediction import predict
+from heads.training import steps
 from pipeline.devices import pick_device, pick_dtype
 
 VIDEOS, CLIPS, SECONDS = 24, 150, 60
@@ -56,21 +56,21 @@ def heads(shared: Path, folder: Path) -> Iterator[Row]:
 
 def _epoch(view: CacheView, head: str, options: dict, folder: Path) -> tuple[float, float, str]:
     """The last epoch's seconds, the first's FLOP, and the precision. The trainer's own epoch is timed from outside."""
-    epoch, times, counter = stepping.Stepper.epoch, [], FlopCounterMode(display=False)
+    epoch, times, counter = steps.Stepper.epoch, [], FlopCounterMode(display=False)
 
-    def timed(stepper: stepping.Stepper, *arguments: object) -> float:
+    def timed(stepper: steps.Stepper, *arguments: object) -> float:
         started = time.perf_counter()
         with torch.enable_grad() if times or options else counter:
             loss = epoch(stepper, *arguments)
         times.append(time.perf_counter() - started)
         return loss
 
-    stepping.Stepper.epoch = timed
+    steps.Stepper.epoch = timed
     try:
         run = train(view, head, BACKBONES[head], runs_folder=folder, options=options | {"epochs": 2}, report=False)
     finally:
-        stepping.Stepper.epoch = epoch
-    return times[-1], counter.get_total_flops(), run.settings["options"]["precision"]
+        steps.Stepper.epoch = epoch
+    return times[-1], counter.get_total_flops(), run.description.options["precision"]
 
 
 def _data_set(folder: Path) -> CacheView:

@@ -23,7 +23,7 @@ def make_split(rows: Sequence[Row], contents: Sequence[Hashable], column: str = 
     units = _inseparable_units(rows, contents, column)
     if len(units) < 2:
         raise InputError(
-            "No split can be made, because all rows share one group or one video file. "
+            "No split can be made, because all rows share one group or one video file, or are copies of it. "
             "Add a `split` column with train, val or test in each row."
         )
     parts = _deal(units, list(SHARES.values()))

@@ -9,14 +9,20 @@ from typing import Any
 from cache.view import CacheView
 from data_manifests import InputError
 from heads import distributed
-from heads.data import partition
-from heads.data.inputs import Consent, identities
+from heads.data.inputs import Consent
 from heads.data.roles import joined_names
-from heads.plan import Plan, metrics_of
 from heads.results.intervals import Metrics
-from heads.runs import Run, RunFolder
-from heads.series import as_member, train_series
-from heads.trained import Trained
+from heads.runs.evaluation import outcomes_on
+from heads.runs.folder import RunFolder
+from heads.runs.model import Model
+from heads.runs.run import Run, metrics_of
+from heads.training.choices import Choices
+from heads.training.data_set import load_data_set
+from heads.training.describing import describe
+from heads.training.request import Request
+from heads.training.series import as_member, describe_series, train_series
+from heads.training.single import train_single
+from pipeline.devices import pick_device
 
 log = logging.getLogger("groupact")
 RUNS = Path("runs")
@@ -39,6 +45,7 @@ def train(
     seed: int = 0,
     seeds: int = 1,
     folds: int | None = None,
+    keep_outliers: bool = False,
     device: str | None = None,
     extract: bool | Consent = False,
     report: bool = True,
@@ -46,37 +53,38 @@ def train(
     """`heads train`. With several `seeds` or with `folds`, the run holds one member for each."""
     if seeds < 1 or (folds is not None and folds < 2):
         raise InputError("--seeds must be at least 1, and --folds at least 2.")
-    names, folder = {**joined_names(backbone), "actors": actors, "flow": flow, "maps": maps}, Path(out) if out else None
-    plan = Plan(
+    request = Request(
         view=view,
         head=head,
-        names=names,
         options=options or {},
-        preset=preset,
+        choices=Choices.of(head, preset, options or {}),
+        names={**joined_names(backbone), "actors": actors, "flow": flow, "maps": maps},
         target=target,
         guide_run=Path(guide_run) if guide_run else None,
         seed=seed,
         seeds=seeds,
         folds=folds,
+        keep_outliers=keep_outliers,
         device=distributed.join(device),
         consent=_consent(extract),
         with_report=report,
     )
-    head_type, asked = plan.choices.head_type, plan.choices.settings()  # a bad value is found before any extraction
-    if folder and (folder.is_file() or RunFolder(folder).finished):
-        raise RunFolder(folder).taken()
-    column, keeps_val = head_type.task_type.column, asked.train_on == "train"
-    rows = partition.usable_rows(view.manifest.with_target(column, target or column), column)
-    sources = identities(view, rows, names["backbone"])
-    parts = partition.folds_of(rows, sources, column, folds, keeps_val and head_type.has_loss()) if folds else [rows]
-    parts = [partition.with_splits(part, sources, column, not keeps_val) for part in parts]
+    request.choices.settings()  # a bad value is found before any extraction
+    pick_device(request.device)
+    if out and (Path(out).is_file() or RunFolder(Path(out)).finished):
+        raise RunFolder(Path(out)).taken()
 
-    def claim(settings: Mapping[str, Any]) -> RunFolder:
-        return RunFolder.claim(folder, runs_folder / f"{head}-{re.sub(r'@[^+]*', '', backbone)}", settings)
-
-    if folds or seeds > 1:
-        return train_series(plan, parts, sources, claim)
-    return plan.run(parts[0], sources, seed, None, claim)
+    data = load_data_set(request)
+    is_series = bool(folds) or seeds > 1
+    description = describe_series(request, data) if is_series else describe(request, data, seed, fold=None)
+    if out:
+        folder = distributed.on_first(lambda: RunFolder(Path(out)).claim(description))
+    else:
+        stem = runs_folder / f"{head}-{re.sub(r'@[^+]*', '', backbone)}"
+        folder = distributed.on_first(lambda: RunFolder.claim_numbered(stem, description))
+    if is_series:
+        return train_series(request, data, description, folder)
+    return train_single(request, data, description, folder)
 
 
 def evaluate(
@@ -86,16 +94,17 @@ def evaluate(
     device: str | None = None,
     extract: bool | Consent = False,
     weights: Sequence[Path] = (),
+    keep_outliers: bool = False,
 ) -> Metrics:
     """Score a finished run on a manifest, with the features that it was trained on. Nothing is fitted."""
     run, outcomes = Run.load(run_path), []
     for path in run.members or [run.path]:
-        trained = Trained.load(path, device).with_weights(weights, view)
-        log.info(f"Evaluating {path} on {trained.device}")
-        examples = trained.held_out(view, _consent(extract))
-        own = trained.outcomes(view, examples, trained.outputs(examples))
-        outcomes += as_member(own, path, trained.saved["seed"]) if run.members else own
-    return metrics_of(trained.saved, outcomes)
+        model = Model.load(path, device)
+        model.use_weights(weights, view)
+        log.info(f"Evaluating {path} on {model.device}")
+        own = outcomes_on(view, model, _consent(extract), keep_outliers)
+        outcomes += as_member(own, path, model.description.seed) if run.members else own
+    return metrics_of(run.description, outcomes)
 
 
 def _consent(extract: bool | Consent) -> Consent:

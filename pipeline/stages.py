@@ -115,7 +115,7 @@ def is_of_unknown_origin(features: FeatureSet) -> bool:
         return True
     if features.upstream and is_of_unknown_origin(features.upstream):
         return True
-    if features.recipe.extractor not in EXTRACTORS:
+    if not features.recipe.weights or features.recipe.extractor not in EXTRACTORS:
         return False
     return origin_of(restore_stage(features).extractor, features.recipe.weights) == "unknown"
 

@@ -122,6 +122,11 @@ def reporting(command: Callable[P, Any]) -> Callable[P, None]:
     return run
 
 
+def is_at_terminal() -> bool:
+    """Whether a person reads the results, and not a program."""
+    return sys.stdout.isatty()
+
+
 def is_helper() -> bool:
     """Under torchrun, only the first process speaks."""
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0"

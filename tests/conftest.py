@@ -24,7 +24,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def reports_only_where_marked(request, monkeypatch):
     """A report takes about a second, and most tests train many runs."""
     if not request.node.get_closest_marker("reports"):
-        monkeypatch.setattr("heads.plan.Plan.report", lambda *_: None)
+        monkeypatch.setattr("heads.reporting.write_report", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

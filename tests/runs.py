@@ -8,6 +8,9 @@ import numpy as np
 
 from cache.recipe import Recipe
 from cache.store import FeatureSet
+from data_manifests.segments import from_frame_labels
+from heads.data.examples import by_video
+from heads.results.outcomes import Outcome
 from tests.support import view_of
 
 
@@ -25,8 +28,23 @@ def store(name, arrays_of, recipe=None, rows_of=slice(None)):
 
 
 def metrics_of(task, examples, predictions, baseline=None):
-    outcomes = task.outcomes(examples, predictions, predictions if baseline is None else baseline)
+    outcomes, linear = [], predictions if baseline is None else baseline
+    for (video, ours), (_, theirs) in zip(by_video(examples, predictions), by_video(examples, linear), strict=True):
+        results = [
+            task.answer(video, ours),
+            task.tally(video, ours),
+            task.answer(video, theirs),
+            task.tally(video, theirs),
+        ]
+        outcomes.append(
+            Outcome(video[0].id, "test", task.shown_truth(video), *results, video[0].group, video[0].category)
+        )
     return task.metrics(outcomes)["test"]
+
+
+def segments_of(labels):
+    """One second for each."""
+    return from_frame_labels(map(str, labels), fps=1)
 
 
 def saved(run, name):

@@ -117,6 +117,11 @@ def run(command):
     return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
+def few_epochs(arguments, epochs=2):
+    """For `heads train` with these arguments. A linear head takes no such option."""
+    return "" if arguments.split()[0] in ("ridge", "pool", "per-row", "per-patch") else f"--epochs {epochs}"
+
+
 def succeed(command):
     result = run(command)
     assert result.exit_code == 0, result.output

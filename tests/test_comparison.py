@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from benchmarks.coverage import SIMULATED, covered
-from heads import plan
+from heads.training import single
 from tests.runs import predictions, saved, weights
-from tests.support import refuse, succeed
+from tests.support import few_epochs, refuse, succeed
 
 
 def edit_manifest(change, path="manifest.csv"):
@@ -30,7 +30,7 @@ def test_intervals_cover_the_true_value_about_95_times_in_100(task, groups, size
 
 
 def test_seeds_give_the_single_runs_with_their_mean_and_spread_and_resume(scenes, monkeypatch):
-    command, fit, fitted = "heads train usdl --backbone grid --epochs 2 --train-on train+val --seed 4", plan.fit, []
+    command, fit, fitted = "heads train usdl --backbone grid --epochs 2 --train-on train+val --seed 4", single.fit, []
 
     def stopping(*arguments):
         fitted.append(arguments[5])
@@ -38,7 +38,7 @@ def test_seeds_give_the_single_runs_with_their_mean_and_spread_and_resume(scenes
             raise SystemExit(9)
         return fit(*arguments)
 
-    monkeypatch.setattr(plan, "fit", stopping)
+    monkeypatch.setattr(single, "fit", stopping)
     refuse(f"{command} --seeds 3", status=9)
     assert "+/-" in succeed(f"{command} --seeds 3").stdout
     assert fitted == [4, 5, 5, 6]
@@ -56,7 +56,7 @@ def test_seeds_give_the_single_runs_with_their_mean_and_spread_and_resume(scenes
 
 @pytest.mark.parametrize("head", ["ridge", "pool", "mstcn"])
 def test_folds_test_each_group_once_and_leave_the_test_split_alone(scenes, head):
-    succeed(f"heads train {head} --backbone grid --folds 3 --epochs 1 --out run")
+    succeed(f"heads train {head} --backbone grid --folds 3 {few_epochs(head)} --out run")
     folds = [saved(f"run/fold-{fold}", "settings")["rows"] for fold in (1, 2, 3)]
     outside_test = sorted(f"videos/{number}" for number in range(18))
     assert sorted(row["id"] for rows in folds for row in rows if row["split"] == "test") == outside_test
@@ -64,7 +64,7 @@ def test_folds_test_each_group_once_and_leave_the_test_split_alone(scenes, head)
     for rows in folds:
         assert sorted(row["id"] for row in rows) == outside_test
         assert len({(row["group"], row["split"]) for row in rows}) == 6
-        assert any(row["split"] == "val" for row in rows) == (head == "mstcn")
+        assert sum(row["split"] == "train" for row in rows) == 9  # whether or not the head has a use for val
     refuse(f"heads train {head} --backbone grid --folds 7", "There are 6")
     assert json.loads(succeed("heads eval run").stdout)["test"]["videos"] == 9
 

@@ -10,7 +10,7 @@ import pytest
 
 from cache.recipe import Source
 from heads.data.examples import Example
-from heads.data.partition import UsedRow
+from heads.data.used_rows import UsedRow
 from heads.tasks.polygons import PolygonsTask, patch_targets, polygon_of
 from tests.formations import write_formations
 from tests.runs import metrics_of, predictions, saved, store

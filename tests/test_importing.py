@@ -135,7 +135,9 @@ def test_bad_arrays_are_listed_and_the_rest_imported():
     succeed(f"pipe import own {save('all.npz', {id: arrays()[id] for id in ('v0', 'v1', 'v2')})}")
     succeed("heads train ridge --backbone own --out run")
     succeed(f"pipe import own {save('all.npz', arrays(shape=(4, 7)))}")
-    refuse("heads eval run", "are 7 wide, but the run has 6")
+    refuse("heads eval run", "has been imported again")
+    np.save("new.npy", np.ones((4, 7)))
+    refuse("heads predict run --features new.npy", "are 7 wide, but the run has 6", status=1)
 
 
 def test_channels_first_is_suggested_and_wrong_keys_are_shown():

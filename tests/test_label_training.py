@@ -10,11 +10,11 @@ import safetensors.torch
 import timm
 import torch
 
-from heads import trainer
 from heads.data.examples import batches
-from heads.model import Model
-from heads.stepping import Stepper
-from heads.trained import Trained
+from heads.runs.evaluation import held_out_examples
+from heads.runs.model import Model
+from heads.training import loop
+from heads.training.steps import Stepper
 from tests.runs import predictions, saved, store, weights
 from tests.support import number_of, refuse, succeed, view_of, write_manifest, write_numbered
 
@@ -88,7 +88,7 @@ def test_the_flow_loss_draws_attention_to_the_motion_in_held_out_clips():
         manifest(labels=[f"class {n // 3 % 4}" for n in range(CLIPS)], splits=["train"] * 30 + ["test"] * 18)
         succeed(f"{FLAMING} {options} --out {kind}")
         model = Model.load(Path(kind))
-        batch = next(batches(Trained.load(Path(kind)).held_out(view_of(), bool), 18, torch.device("cpu")))
+        batch = next(batches(held_out_examples(view_of(), Model.load(Path(kind)), bool), 18, torch.device("cpu")))
         attention = model.head.guided(model.head.encode(batch)[1]).mean(0).detach().numpy()
         closeness[kind] = np.mean([attention[n] * moving_cell(30 + n)[1::2] for n in range(18)]) * 12
     assert min(closeness["contrastive"], closeness["l1"]) > 2 * closeness["off"]
@@ -139,7 +139,7 @@ def test_a_run_stopped_by_a_damaged_entry_resumes_exactly(monkeypatch):
         return train_epoch(stepper, train, losses)
 
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
+        patch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
         patch.setattr(Stepper, "epoch", damages_in_the_third)
         refuse(f"{FLAMING} --epochs 3", "is damaged", "pipe extract-grid")
     store("grid", maps)
@@ -179,7 +179,7 @@ def test_a_made_split_keeps_every_class_in_train():
 def test_merged_classes_are_scored_from_merged_predictions_or_trained_on():
     lines = [f"{n}.mp4;{LABELS[n]};{SPLITS[n]};{'attack' if n % 3 == 2 else 'other'};{n % 3},5" for n in range(CLIPS)]
     write_manifest("manifest.csv", "video;label;split;merged;Judge A", *lines)
-    assert "merges the predictions of this 3-class" in succeed("heads train pool --backbone grid --out all").stdout
+    assert "merges the predictions of this model" in succeed("heads train pool --backbone grid --out all").stdout
     succeed("heads train pool --backbone grid --target Merged --out merged")
     assert saved("merged", "settings")["labels"] == ["attack", "other"]
     assert json.loads(succeed("heads eval merged").stdout) == saved("merged", "metrics")
@@ -247,7 +247,7 @@ def test_fine_tuning_reads_the_frames_of_the_maps_and_trains_the_whole_backbone(
         found = safetensors.torch.load(weights(run))[f"head.trunk.stages.{trained}.weight"]
         assert 0 < (found - start["conv1.weight" if option else "layer4.0.conv1.weight"]).abs().max() < 1e-3
         assert json.loads(succeed(f"heads eval {run} --device {device}").stdout) == saved(run, "metrics")
-    example = Trained.load(Path("tuned")).held_out(view_of(), bool)[0]
+    example = held_out_examples(view_of(), Model.load(Path("tuned")), bool)[0]
     assert [number_of(frame) for frame in example.stream(None)["frames"]] == [4, 10, 16, 22]
 
     torch.save(timm.create_model("resnet18").state_dict(), "own.pth")

@@ -14,7 +14,7 @@ from data_manifests import read_manifest
 from data_manifests.table import write_table
 from pipeline.extractors import EXTRACTORS
 from pipeline.video.base import View
-from tests.support import finish, start, succeed
+from tests.support import few_epochs, finish, start, succeed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -90,8 +90,11 @@ def test_the_walk_throughs_run(page, scenes_folder, tiny_networks):
     commands = commands_in(page)
     assert len(commands) > 3
     for command in commands:
-        quicker = " --epochs 1" * command.startswith("heads train") + " --size 64x64" * (" flow" in command)
-        succeed(command + quicker)
+        if command.startswith("heads train"):
+            command += " " + few_epochs(command.removeprefix("heads train"), 1)
+        if " flow" in command:
+            command += " --size 64x64"
+        succeed(command)
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from heads.marks import Timed
 from heads.prediction import predict
 from heads.prediction.overlay import people_at
+from heads.runs.marks import Timed
 from pipeline.extractors import EXTRACTORS
 from tests.runs import predictions, saved
 from tests.scenes import LABELS, scene
-from tests.support import finish, refuse, start, succeed, write_manifest, write_video
+from tests.support import few_epochs, finish, refuse, start, succeed, write_manifest, write_video
 
 pytestmark = pytest.mark.usefixtures("scenes")
 
@@ -36,7 +36,7 @@ def move_away(monkeypatch, video="videos/20.mp4"):
 
 @pytest.mark.parametrize("head", ["ridge", "usdl", "core", "tsa", "pool", "mstcn", "asrf", "per-row"])
 def test_a_renamed_test_video_gets_its_row_of_predictions_csv_with_nothing_but_the_run(head, monkeypatch):
-    succeed(f"heads train {head} --backbone grid --epochs 2 --train-on train+val --out run")
+    succeed(f"heads train {head} --backbone grid {few_epochs(head)} --train-on train+val --out run")
     rows = move_away(monkeypatch)
     (answer,) = answers("""copied "tomorrow's.mp4" """)
     assert answer["video"] == "tomorrow's.mp4"
@@ -68,6 +68,7 @@ def test_folders_manifests_and_parts_and_one_bad_video_does_not_stop_the_rest(mo
     write_video("two.mp4", scene(0, 20, rng) + scene(1, 20, rng))
     assert answers("run two.mp4 --end 2")[0]["label"] == LABELS[0]
     assert answers("run two.mp4 --start 0:02")[0] | {"probabilities": 0} == {
+        "unfamiliar": False,
         "video": "two.mp4",
         "start": 2,
         "end": None,

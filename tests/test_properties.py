@@ -14,10 +14,12 @@ from hypothesis import strategies as st
 from cache.recipe import Footage, Recipe, Source
 from data_manifests import InputError, read_manifest
 from data_manifests.table import plain_spelling, write_table
+from heads.tasks import segment_metrics
 from heads.tasks.score import spearman
-from heads.tasks.segment_metrics import EDIT, FIRST_HITS, RIGHT, SEGMENTS, runs_of, tally
+from heads.tasks.segment_metrics import EDIT, FIRST_HITS, RIGHT, SEGMENTS, runs_of
 from pipeline import sampling
 from pipeline.sampling import TIME_TOLERANCE, Part
+from tests.runs import segments_of
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
@@ -156,6 +158,10 @@ def test_weighted_spearman_is_scipys_on_the_repeated_videos(videos):
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30), st.integers(2, 4))
 def test_segment_metrics_are_bounded_perfect_on_the_truth_and_blind_to_the_rate(rows, rate):
     truth, guess = np.array(rows).T
+
+    def tally(truth, guess, background):
+        return np.array(segment_metrics.tally(segments_of(truth), segments_of(guess), list(map(str, background))))
+
     found, actions = tally(truth, guess, [0]), np.count_nonzero(runs_of(truth)[:, 2])
     assert 0 <= found[EDIT] <= 100 and found[EDIT] == tally(guess, truth, [0])[EDIT]
     assert (np.diff(found[FIRST_HITS:]) <= 0).all() and 2 * found[FIRST_HITS] <= found[SEGMENTS]

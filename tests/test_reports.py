@@ -15,7 +15,7 @@ from PIL import Image
 from pipeline.pictures.drawing import flow_colours
 from tests.runs import saved, store
 from tests.scenes import LABELS
-from tests.support import refuse, succeed, write_manifest
+from tests.support import few_epochs, refuse, succeed, write_manifest
 
 pytestmark = [pytest.mark.usefixtures("scenes"), pytest.mark.reports]
 
@@ -61,7 +61,7 @@ def more_features():
 
 @pytest.mark.parametrize("arguments", SECTIONS)
 def test_a_report_stands_alone_keeps_text_as_text_and_says_what_it_leaves_out(arguments, more_features, monkeypatch):
-    succeed(f"heads train {arguments} --epochs 2 --out run")
+    succeed(f"heads train {arguments} {few_epochs(arguments)} --out run")
     page, before = Page("run"), Path("run/report.html").read_bytes()
     assert [phrase for phrase in SECTIONS[arguments] if phrase not in page.text] == []
     assert page.frames and "left out" not in page.text

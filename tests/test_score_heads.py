@@ -1,16 +1,18 @@
 """The heads' networks and the score metrics against plain forms of their formulas."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.stats
 import torch
 import torch.nn.functional as F
 from sklearn.linear_model import Ridge as PlainRidge
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from cache.recipe import Source
-from heads.configuration import Choices
 from heads.data.examples import Example, batches, join_by_time
-from heads.data.partition import UsedRow
+from heads.data.used_rows import UsedRow
 from heads.models.base import Training
 from heads.models.goat import RelationGraph, TemporalFusion
 from heads.models.linear import PENALTIES_PER_FEATURE
@@ -19,8 +21,9 @@ from heads.models.score.action_net import Stream
 from heads.models.score.core import Core, CoreSettings, Tree
 from heads.models.score.ridge import Ridge
 from heads.models.score.usdl import Usdl, UsdlSettings
-from heads.schedules import learning_rate
 from heads.tasks.score import ScoreTask
+from heads.training.choices import Choices
+from heads.training.schedules import learning_rate
 from tests.runs import metrics_of
 
 WIDTHS = {"mean": 12, "clips": 12, "actors.features": 6, "categories": 1}
@@ -231,21 +234,26 @@ def test_untrained_goat_predicts_what_ridge_does():
     torch.testing.assert_close(goat.predict(others), ridge.predict(others))
 
 
-def test_left_out_predictions_are_those_of_refitting_without_the_video():
-    train, ridge = random_examples([5] * 15), Ridge(Training(), WIDTHS)
-    left_out = ridge.fit(train)
-    x = ridge.linear.standardise(torch.from_numpy(np.stack([each.inputs["mean"] for each in train]))).double().numpy()
-    y = np.array([each.target for each in train])
-    refitted = [
-        [PlainRidge(12 * penalty).fit(np.delete(x, n, 0), np.delete(y, n)).predict(x[[n]])[0] for n in range(15)]
-        for penalty in PENALTIES_PER_FEATURE
+@pytest.mark.parametrize("sizes", [[1] * 15, [1, 2, 2, 3, 3, 4], [20, 15, 9, 1]])
+def test_left_out_predictions_are_those_of_refitting_without_the_unit(sizes):
+    units = np.repeat(range(len(sizes)), sizes)
+    train = [
+        replace(each, unit=f"unit {unit}") for each, unit in zip(random_examples([5] * len(units)), units, strict=True)
     ]
-    np.testing.assert_allclose(left_out, min(refitted, key=lambda each: np.square(each - y).sum()), atol=1e-3)
+    ridge = Ridge(Training(), WIDTHS)
+    left_out = ridge.fit(train)
+    means, y = torch.from_numpy(np.stack([each.inputs["mean"] for each in train])), [each.target for each in train]
+    x = ridge.linear.standardise(means).double().numpy()
+    models = [PlainRidge(12 * penalty) for penalty in PENALTIES_PER_FEATURE]
+    refitted = [cross_val_predict(model, x, y, groups=units, cv=LeaveOneGroupOut()) for model in models]
+    best = np.square(np.subtract(refitted, y)).sum(axis=1).argmin()
+    np.testing.assert_allclose(left_out, refitted[best], atol=1e-3)
+    np.testing.assert_allclose(ridge.predict({"mean": means}), models[best].fit(x, y).predict(x), atol=1e-3)
 
 
 def scored(truth, categories=None):
     return [
-        Example(str(place), "test", category, score, {}, score)
+        Example(str(place), "test", category, score, {"category": np.array([0])}, score)
         for place, (score, category) in enumerate(zip(truth, categories or [None] * len(truth), strict=True))
     ]
 
@@ -276,3 +284,15 @@ def test_telling_categories_apart_does_not_pass_for_judging_them():
     assert metrics["spearman"] > 0.7
     assert metrics["spearman_by_category"] == {"free": -0.6, "tech": 0.6}
     assert metrics["spearman_fisher_mean"] == 0
+
+
+def test_a_category_counts_in_the_fisher_mean_by_its_videos():
+    truth, guess = [*range(23), *range(5), 0, 1], np.array([*range(1, 23), 0, 1.0, 0, 4, 3, 2, 0, 1])
+    metrics = metrics_of(TASK, scored(truth, ["many"] * 23 + ["few"] * 5 + ["two"] * 2), guess)
+    assert metrics["spearman_by_category"] == {"few": 0.5, "many": 0.75, "two": None}
+    assert metrics["spearman_fisher_mean"] == pytest.approx(np.tanh(np.arctanh([0.75, 0.5]) @ [20, 2] / 22))
+
+
+def test_two_models_that_rank_a_few_videos_alike_may_still_differ():
+    low, high = metrics_of(TASK, scored(range(8)), np.array([1.0, 0, 2, 4, 3, 7, 5, 6]))["spearman_gain_ci"]
+    assert low < -0.1 and high > 0.1

@@ -9,11 +9,11 @@ import pytest
 import scipy.stats
 
 from cache.recipe import Recipe
-from heads import trainer
-from heads.model import Model
-from heads.stepping import Stepper
+from heads.runs.model import Model
+from heads.training import loop
+from heads.training.steps import Stepper
 from tests.runs import predictions, saved, store, weights
-from tests.support import refuse, succeed, view_of, write_manifest, write_numbered
+from tests.support import few_epochs, refuse, start, succeed, view_of, write_manifest, write_numbered
 
 VIDEOS = 50
 SPLITS = ["train"] * 30 + ["val"] * 8 + ["test"] * 12
@@ -49,7 +49,7 @@ def cached(in_empty_folder):
 
 @pytest.mark.parametrize("head", ["ridge", "usdl", "goat", "core", "tsa", "action-net"])
 def test_each_head_learns_and_its_run_folder_adds_up(head, device):
-    output = succeed(f"heads train {head} --backbone clips --epochs 5 --device {device}").stdout
+    output = succeed(f"heads train {head} --backbone clips {few_epochs(head, 5)} --device {device}").stdout
     run = Path(f"runs/{head}-clips-1")
     metrics, rows = saved(run, "metrics"), [row for row in predictions(run) if row["split"] == "test"]
     assert set(metrics) == {"test", "val", "baseline"}
@@ -175,7 +175,7 @@ def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypat
         return train_epoch(stepper, train, losses)
 
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "CHECKPOINT_SHARE", np.inf)
+        patch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
         patch.setattr(Stepper, "epoch", dies_in_the_third)
         refuse(GOAT, "power cut")
     refuse("heads eval runs/goat-clips-1", "unfinished")
@@ -206,7 +206,7 @@ def test_shared_footage_is_an_error_and_a_shared_group_a_warning():
 
 def test_the_same_footage_in_another_container_is_caught_by_its_features():
     store("twins", lambda number, rng: clips(number % 49, np.random.default_rng(number % 49)))
-    refuse("heads train ridge --backbone twins", "0 (train) and 49 (test) have identical features")
+    refuse("heads train ridge --backbone twins", "(0, train) and row 51 (49, test)")
 
 
 def test_eval_keeps_new_videos_of_a_training_group_out_of_test():
@@ -324,3 +324,31 @@ def test_extract_makes_just_the_missing_entries_with_the_same_recipe(i3d_weights
     manifest(only=range(4))
     refuse("heads train ridge --backbone i3d", f"pipe extract-i3d --window 8 --weights {i3d_weights}")
     assert "from 1 video" in succeed("heads train ridge --backbone i3d --extract").stderr
+
+
+def test_a_run_that_diverges_late_keeps_its_best_epoch(monkeypatch):
+    command, epoch = "heads train usdl --backbone clips --set linear_start=false --lr 0.002", Stepper.epoch
+
+    def diverging(stepper, train, losses):
+        if len(losses) == 5:
+            next(stepper.head.parameters()).data.fill_(np.inf)
+        return epoch(stepper, train, losses)
+
+    succeed(f"{command} --epochs 5 --out short")
+    monkeypatch.setattr(Stepper, "epoch", diverging)
+    assert "diverged in epoch 6" in succeed(f"{command} --epochs 9 --out long").stdout
+    assert weights("long") == weights("short")
+
+
+def test_a_run_finishes_though_its_reader_has_gone():
+    process = start("heads train ridge --backbone clips --no-report --out run")
+    process.stdout.close()
+    process.wait(timeout=300)
+    assert saved("run", "metrics")["test"]["videos"] == 12
+
+
+def test_eval_prints_a_table_at_a_terminal(monkeypatch):
+    succeed("heads train ridge --backbone clips --out run")
+    monkeypatch.setattr("heads.cli.training.is_at_terminal", lambda: True)
+    assert "ridge gets Spearman" in succeed("heads eval run").stdout
+    assert json.loads(succeed("heads eval run --json").stdout) == saved("run", "metrics")

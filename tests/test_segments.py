@@ -10,14 +10,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from heads.configuration import Choices
 from heads.models.segments import layers
 from heads.models.segments.asformer import block_attention
 from heads.models.segments.asrf import vote_between_boundaries
 from heads.models.segments.sstda import reverse_gradient
 from heads.results.intervals import unweighted
 from heads.tasks.segment_metrics import FIGURES, tally
-from tests.runs import predictions, saved, store, weights
+from heads.training.choices import Choices
+from tests.runs import predictions, saved, segments_of, store, weights
 from tests.support import refuse, succeed, write_manifest
 
 SEGMENTERS = ["mstcn", "asformer", "asrf", "sstda"]
@@ -27,7 +27,9 @@ MSTCN = "heads train mstcn --backbone rows --epochs 1"
 
 
 def figures(truth, guess, background=(0,)):
-    tallies = np.stack([tally(np.array(a), np.array(b), background) for a, b in zip(truth, guess, strict=True)])
+    tallies = np.stack(
+        [tally(segments_of(a), segments_of(b), list(map(str, background))) for a, b in zip(truth, guess, strict=True)]
+    )
     return {name: unweighted(figure.compute, tallies) for name, figure in FIGURES.items()}
 
 
@@ -186,7 +188,7 @@ def test_a_segmenter_guides_goat_unless_it_saw_the_test_videos(imported):
     refuse(goat.replace("segmentation", "formation"), "cannot be a formation guide")
     for splits in (SPLITS[::-1], ["train"] * 9 + ["test"] * 7):
         manifest(splits, "other.csv")
-        refuse(f"{goat} --manifest other.csv", "The guide guide was trained or chosen on", "test videos")
+        refuse(f"{goat} --manifest other.csv", "The guide run was trained or chosen on", "test videos")
     succeed("heads train sstda --backbone rows --epochs 1 --set adapt_to=test --out adapted")
     refuse(goat.replace("run guide", "run adapted"), "test videos")
     shutil.rmtree("guide")
@@ -228,3 +230,16 @@ def test_lengths_that_differ_by_a_row_pass_and_other_faults_are_named(imported):
     assert "no segment labelled 'dive'" in succeed(MSTCN).stderr
     succeed("pipe import rows rows.npz")
     refuse(MSTCN, "imported without a clock")
+
+
+def test_events_that_fall_between_rows_count_as_missed_and_denser_features_are_named(scenes):
+    write_manifest("halves.csv", "start,end,label", "0.1,0.2,flash", "1,2,bright")
+    result = succeed("heads train per-row --backbone grid --out run")
+    test = saved("run", "metrics")["test"]
+    assert (test["f1_50"], test["edit"]) == pytest.approx((200 / 3, 50))
+    assert "with every row right, F1@50 would be 67" in result.stdout
+    succeed(next(line for line in result.stdout.splitlines() if "pipe extract" in line))
+    assert "too few rows" not in succeed("heads train per-row --backbone grid-dense").output
+
+    write_manifest("halves.csv", "start,end,label", "0.1,0.2,flash")
+    refuse("heads train per-row --backbone grid", "too few rows", "pipe extract grid")

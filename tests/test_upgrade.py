@@ -16,12 +16,14 @@ from PIL import Image
 
 from cache.features import open_features
 from data_manifests import InputError
+from heads.runs import Run
 from pipeline.extractors import EXTRACTORS
 from pipeline.stages import plan_stages, restore_stage
 from tests.recordings import remuxed, write_deep_pgm, write_dropping, write_joined
 from tests.runs import predictions, saved
 from tests.scenes import scene
 from tests.support import (
+    few_epochs,
     numbered_frame,
     refuse,
     succeed,
@@ -44,9 +46,11 @@ EXTRACT_SHORT = [
 RUNS = {
     "usdl": "--backbone grid",
     "tsa": "--backbone grid",
+    "pool": "--backbone grid",
     "mstcn": "--backbone grid",
     "flaming": "--backbone resnet18 --set frames=4 --set width=16 --set padded=true",
 }
+FOLDED = ("ridge", "per-row")
 MISREAD = {"fields", "jump", "after-jump", "dropped", "deep", "gaps"}
 OLD_PROGRAM = """
 import json, shlex, sys, heads.cli, pipeline.cli
@@ -106,7 +110,8 @@ def released_work(tmp_path_factory, scenes_folder, shared, hub_models):
         write_cameras(shared)
         write_manifest("short.csv", "video", str(write_numbered("short.mp4", 17)))
     commands = [EXTRACT, EXTRACT_CAMERAS, *EXTRACT_SHORT]
-    commands += [f"heads train {head} {own} --epochs 2 --no-report --out {head}" for head, own in RUNS.items()]
+    commands += [f"heads train {head} {own} {few_epochs(head)} --no-report --out {head}" for head, own in RUNS.items()]
+    commands += [f"heads train {head} --backbone grid --folds 3 --no-report --out {head}" for head in FOLDED]
     words = [sys.executable, "-c", OLD_PROGRAM, json.dumps([commands, OPTIONS]), code]
     done = subprocess.run(words, cwd=work, env=os.environ | {"PYTHONPATH": str(code)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -144,6 +149,9 @@ def test_a_released_cache_is_reused_whole(released):
 def test_a_released_run_evaluates_as_it_did_and_predicts_on_a_new_video(released, head):
     measured = json.loads(succeed(f"heads eval {head}").stdout)["test"]
     figures = {name: value for name, value in saved(head, "metrics")["test"].items() if isinstance(value, float)}
+    if head == "mstcn":  # whose truth was read only at the rows' centres
+        assert figures["accuracy"] > measured["accuracy"]
+        figures = {name: Run.load(head).metrics["test"][name] for name in figures}
     assert figures and {name: measured[name] for name in figures} == pytest.approx(figures, rel=1e-4)
 
     write_video("new.mp4", scene(1, 30, np.random.default_rng(1)))
@@ -208,3 +216,15 @@ def test_released_patches_keep_the_first_frame_that_they_really_have(released):
     assert view.read(patches, "short")["frame"].tolist() == [3, 13]
     assert "0 computed" in succeed(view.command(patches.command)).stdout
     assert "1 computed" in succeed(EXTRACT_SHORT[1]).stdout
+
+
+@pytest.mark.reports
+@pytest.mark.parametrize("head", FOLDED)
+def test_released_folds_are_compared_and_reported_with_todays_intervals(released, head):
+    before = {path: path.read_bytes() for path in Path(head).rglob("*.json")}
+    succeed(f"heads train {head} --backbone grid --folds 3 --out new")
+    assert "learnt from different videos" in succeed(f"heads compare {head} new").stdout
+    succeed(f"heads report {head}")
+    assert "held-out folds" in Path(head, "report.html").read_text(encoding="utf-8")
+    assert succeed(f"heads predict {head} videos/3.mp4").stdout
+    assert before == {path: path.read_bytes() for path in before}

@@ -27,6 +27,7 @@ from pipeline.terminal import (
     JsonOption,
     ManifestOption,
     RecordOption,
+    is_at_terminal,
     is_helper,
     open_view,
     reporting,
@@ -37,6 +38,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("groupact")
 
+KeepOutliersOption = Annotated[
+    bool, typer.Option("--keep-outliers", help="Accept scores that lie far from all the others.")
+]
 HEADS_HELP = (
     "Scores: goat, usdl, core, tsa, action-net, ridge. Labels: flaming, dfwsgar, pool. "
     "Segments: mstcn, asformer, asrf, sstda, per-row. Polygons: formation, per-patch."
@@ -62,6 +66,7 @@ def train(
     folds: Annotated[
         int | None, typer.Option(min=2, max=1000, help="Cross-validate by group, outside any test split.")
     ] = None,
+    keep_outliers: KeepOutliersOption = False,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
     epochs: Annotated[int | None, typer.Option(help="Passes over the training videos.")] = None,
     lr: Annotated[float | None, typer.Option(help="Learning rate.")] = None,
@@ -107,6 +112,7 @@ def train(
         seed=seed,
         seeds=seeds,
         folds=folds,
+        keep_outliers=keep_outliers,
         report=report,
         device=device,
         extract=_consent(extract),
@@ -130,17 +136,28 @@ def evaluate(
     record: RecordOption = None,
     extract: ExtractOption = False,
     weights: WeightsOption = None,
+    keep_outliers: KeepOutliersOption = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON at a terminal too.")] = False,
     device: DeviceOption = None,
 ) -> None:
-    """Print a run's metrics on a manifest's val and test videos, as JSON. The run is not changed."""
+    """Score a run on a manifest's val and test videos: a table, or JSON into a pipe. The run is not changed."""
     from heads import experiment
-    from heads.runs import RunFolder
+    from heads.results.verdict import verdict_on
+    from heads.runs.folder import RunFolder
+    from heads.tasks.table import TASKS
 
-    manifest, cache = RunFolder(run).locate(manifest, cache)
+    folder = RunFolder(run)
+    manifest, cache = folder.locate(manifest, cache)
     log.info(f"Evaluating {run} on {manifest}, with the cache {cache}")
     view = open_view(manifest, cache, record)
-    metrics = experiment.evaluate(run, view, device=device, extract=_consent(extract), weights=weights or [])
-    print(json.dumps(metrics, indent=2))
+    metrics = experiment.evaluate(
+        run, view, device=device, extract=_consent(extract), weights=weights or [], keep_outliers=keep_outliers
+    )
+    if as_json or not is_at_terminal():
+        print(json.dumps(metrics, indent=2))
+        return
+    head, task = folder.description.head, TASKS[folder.description.task]
+    print_tables(task.tables(head, metrics), verdict_on(head, task, metrics))
 
 
 @app.command()

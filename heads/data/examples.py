@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from heads.data.streams import Stream
 from pipeline.devices import usable_cores
 from pipeline.sampling import nearest_rows
 
+T = TypeVar("T")
 Batch = dict[str, torch.Tensor]
 SPANS = 3
 
@@ -31,27 +32,30 @@ class Example:
     stream: Stream | None = None  # inputs that are read afresh for each batch
     times: np.ndarray | None = None  # of the backbone's rows, or of those that the target is for
     extra_target: Any = None  # of a training video, if the head asks for one
+    unit: str = ""  # shared by the videos that are related: by group, by file, or as copies
+    change: float | None = None  # how much its features differ from row to row; None if it has one row
 
 
 def side_by_side(backbones: Sequence[Arrays]) -> Arrays:
-    """The first one's rows, each followed by the others' nearest in time."""
-    if len(backbones) == 1:
-        return backbones[0]
-    times = backbones[0]["times"]
-    others = [_vectors(each)[nearest_rows(each["times"], times.mean(axis=1))] for each in backbones[1:]]
-    return {"features": np.hstack([_vectors(backbones[0]), *others]), "times": times}
+    """The first one's rows, each followed by the others' nearest in time. Maps also get `features`, their means."""
+    first, *others = map(_with_features, backbones)
+    if not others:
+        return first
+    centres = first["times"].mean(axis=1)
+    nearest = [each["features"][nearest_rows(each["times"], centres)] for each in others]
+    return {"features": np.hstack([first["features"], *nearest]), "times": first["times"]}
 
 
-def _vectors(arrays: Arrays) -> np.ndarray:
-    """Clip features, or each map's mean."""
+def _with_features(arrays: Arrays) -> Arrays:
     if "maps" not in arrays:
-        return arrays["features"]
-    return torch.stack([frame.float().mean((1, 2)) for frame in torch.from_numpy(arrays["maps"])]).numpy()
+        return arrays
+    means = torch.stack([frame.float().mean((1, 2)) for frame in torch.from_numpy(arrays["maps"])])
+    return arrays | {"features": means.numpy()}
 
 
 def span_means(entries: Mapping[str, Arrays], spans: int) -> Arrays:
-    """`spans` (spans * width,), from clip features or maps. Where rows do not divide evenly, two spans share one."""
-    rows = torch.from_numpy(_vectors(entries["backbone"])).float()
+    """`spans` (spans * width,). Where rows do not divide evenly, two spans share one."""
+    rows = torch.from_numpy(entries["backbone"]["features"]).float()
     return {
         "mean": rows.mean(0).numpy().copy(),
         "spans": F.adaptive_avg_pool1d(rows.T, spans).T.flatten().numpy().copy(),
@@ -87,9 +91,7 @@ def averaged_down(rows: np.ndarray, max_rows: int | None) -> np.ndarray:
     return (sums / np.diff(firsts, append=len(rows))[:, None]).astype(rows.dtype)
 
 
-def by_video(
-    examples: Sequence[Example], predictions: Sequence[np.ndarray]
-) -> Iterator[tuple[list[Example], list[np.ndarray]]]:
+def by_video(examples: Sequence[Example], predictions: Sequence[T]) -> Iterator[tuple[list[Example], list[T]]]:
     """A video may have an example for each of several frames."""
     for _, pairs in itertools.groupby(zip(examples, predictions, strict=True), lambda pair: pair[0].id):
         video, said = zip(*pairs, strict=True)

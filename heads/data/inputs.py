@@ -10,10 +10,10 @@ from cache.store import DamagedEntry, FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list, count
-from heads.data.roles import Needs, frames_and_size
+from heads.data.roles import ANY_BACKBONE, Needs, frames_and_size
 from pipeline.extraction import require_videos, run_stages
 from pipeline.extractors import EXTRACTORS, Extractor, Maps
-from pipeline.stages import plan_stages, restore_stage
+from pipeline.stages import is_of_unknown_origin, plan_stages, restore_stage
 
 log = logging.getLogger("groupact")
 Consent = Callable[[str], bool]  # given the description of what is missing: extract it now?
@@ -40,6 +40,20 @@ def identities(view: CacheView, rows: Sequence[Row], backbone: str | FeatureSet)
             "To work without the videos, first run the `pipe` command on this manifest where they are."
         )
     return sources
+
+
+def imports_of(view: CacheView, features: Mapping[str, FeatureSet], id: str) -> dict[str, str]:
+    """By role, the source key of each of a row's imported inputs. Other inputs are fixed by their recipe."""
+    imported = {role: view.sources_of(each) for role, each in features.items() if each.imported}
+    return {role: sources[id].key for role, sources in imported.items() if id in sources}
+
+
+def warn_of_origins(features: Mapping[str, FeatureSet]) -> None:
+    for each in features.values():
+        if is_of_unknown_origin(each):
+            log.warning(
+                f"{each.handle} is of unknown origin. If it was tuned on these videos, the results are too good."
+            )
 
 
 @dataclass(frozen=True)
@@ -156,7 +170,7 @@ class Inputs:
         wanted = self.needs.roles[role]
         if maker := wanted.maker(name, self.preset, backbone):
             return maker
-        if name in EXTRACTORS:
+        if name in EXTRACTORS or ANY_BACKBONE.maker(name, None, {}):
             raise self._wrong_kind(role, name)
         usual = self._maker(role, wanted.usual_names[0], backbone)
         command = self.view.command(usual.command(name.partition("@")[0]))
@@ -181,8 +195,12 @@ class Inputs:
                 return
 
     def _wrong_kind(self, role: str, name: str) -> InputError:
-        usual = " or ".join(self.needs.roles[role].usual_names)
-        return InputError(f"{_flag(role)} {name} is the wrong kind of features for this head. It takes {usual}.")
+        usual = self.needs.roles[role].usual_names
+        command = self.view.command(self._maker(role, usual[0], {}).command(usual[0]))
+        return InputError(
+            f"{_flag(role)} {name} is the wrong kind of features for this head. It takes {' or '.join(usual)}. "
+            f"To make {usual[0]}:\n  {command}"
+        )
 
 
 def require_trainable(maps: Maps) -> None:

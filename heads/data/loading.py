@@ -2,53 +2,63 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from cache.entry import Arrays
 from cache.store import DamagedEntry, FeatureSet
+from cache.view import CacheView
 from data_manifests import InputError, Row
 from heads.data.examples import Example, side_by_side
 from heads.data.inputs import Inputs
 from heads.data.roles import backbone_roles
 from heads.data.streams import FrameDraw, FrameStream, Reader, same_frames
-from heads.tasks import Loaded, Task
 from pipeline.extractors import Flow
 from pipeline.frame_reading import read_frames
 from pipeline.stages import restore_stage
 
 log = logging.getLogger("groupact")
 NOTE_EVERY_SECONDS = 15
+SMALL_ARRAYS = ("times", "frame")
+
+
+@dataclass(frozen=True)
+class LoadedRow:
+    """All that a task needs to make a row's examples, in whichever split."""
+
+    example: Example  # without a split or a target
+    view: CacheView
+    row: Row
+    features: FeatureSet  # the backbone's
+    arrays: Arrays  # the small ones of its entry
 
 
 @dataclass(frozen=True)
 class Loader:
     inputs: Inputs
     features: Mapping[str, FeatureSet]
-    task: Task
-    truths: Mapping[str, Any]  # by id; none in prediction
+    needs_clock: bool
     guide: Callable[[Arrays], Arrays] | None = None  # turns the `guide` role's entry into that input
 
-    def load(self) -> list[Example]:
-        """Every damaged entry is named and set aside, and then counts as missing."""
-        rows, examples, noted = self.inputs.rows, {}, time.monotonic()
+    def load(self) -> dict[str, LoadedRow]:
+        """By id. Every damaged entry is named and set aside, and then counts as missing."""
+        rows, loaded, noted = self.inputs.rows, {}, time.monotonic()
         for done, row in enumerate(rows, 1):
             try:
-                examples[row.id] = self._examples(row)
+                loaded[row.id] = self._loaded(row)
             except DamagedEntry as error:
                 log.warning(str(error))
             if time.monotonic() - noted > NOTE_EVERY_SECONDS:
                 log.info(f"Reading and checking the features: {done:,} of {len(rows):,} videos")
                 noted = time.monotonic()
-        if len(examples) < len(rows):
+        if len(loaded) < len(rows):
             self.inputs.gather(self.features)
-        return [example for row in rows for example in examples.get(row.id) or self._examples(row)]
+        return {row.id: loaded.get(row.id) or self._loaded(row) for row in rows}
 
-    def _examples(self, row: Row) -> list[Example]:
+    def _loaded(self, row: Row) -> LoadedRow:
         view, needs, training = self.inputs.view, self.inputs.needs, row.split == "train"
         entries = {
             role: view.read(features, row.id, [*needs.roles[role].arrays, "times"])
@@ -56,18 +66,27 @@ class Loader:
             if training or not needs.roles[role].training_only
         }
         self._require_clocks(entries)
-        entries["backbone"] = side_by_side([entries.pop(role) for role in backbone_roles(entries)])
+        entries["backbone"] = backbone = side_by_side([entries.pop(role) for role in backbone_roles(entries)])
         if self.guide:
             entries["guide"] = self.guide(entries["guide"])
-        stream = _stream(self.inputs, self.features, entries, needs.draw, row) if needs.draw else None
-        extra = needs.extra_target(view.manifest, row) if needs.extra_target and training else None
-        held, truth, times = needs.hold(entries), self.truths.get(row.id), entries["backbone"]["times"]
-        plain = Example(row.id, row.split or "", row.category, 0, held, truth, row.group, stream, times, extra)
-        return self.task.examples(plain, Loaded(view, row, self.features["backbone"], entries["backbone"]))
+        example = Example(
+            id=row.id,
+            split="",
+            category=row.category,
+            target=0,
+            inputs=needs.hold(entries),
+            group=row.group,
+            stream=_stream(self.inputs, self.features, entries, needs.draw, row) if needs.draw else None,
+            times=backbone["times"],
+            extra_target=needs.extra_target(view.manifest, row) if needs.extra_target and training else None,
+            change=_change(backbone),
+        )
+        small = {name: backbone[name] for name in SMALL_ARRAYS if name in backbone}
+        return LoadedRow(example, view, row, self.features["backbone"], small)
 
     def _require_clocks(self, entries: Mapping[str, Arrays]) -> None:
         joined = [role for role in entries if not self.inputs.needs.roles[role].if_absent]
-        for role in joined if len(joined) > 1 or self.task.needs_clock else ():
+        for role in joined if len(joined) > 1 or self.needs_clock else ():
             if not entries[role]["times"].any():
                 features = self.features[role]
                 raise InputError(
@@ -77,7 +96,15 @@ class Loader:
                 )
 
 
-def widths_of(examples: Sequence[Example], expected: Mapping[str, int] | None = None) -> dict[str, int]:
+def _change(backbone: Arrays) -> float | None:
+    """The features' spread over time, as a share of their size."""
+    if "features" not in backbone or len(backbone["features"]) < 2:
+        return None
+    rows = backbone["features"].astype(np.float32)
+    return float(np.linalg.norm(rows - rows.mean(axis=0)) / max(float(np.linalg.norm(rows)), 1e-30))
+
+
+def widths_of(examples: Iterable[Example], expected: Mapping[str, int] | None = None) -> dict[str, int]:
     """The last axis of each held input, which imports can get wrong."""
     widths = dict(expected or {})
     for example in examples:

@@ -3,42 +3,19 @@
 import itertools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
-from cache.recipe import Footage, Source
-from cache.store import FeatureSet
+from cache.recipe import Source
 from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
 from data_manifests.manifest import SPLITS
 from data_manifests.splits import make_folds, make_split
-from heads.data.examples import Example
-from pipeline.stages import is_of_unknown_origin
+from heads.data.kinship import Kinship
+from heads.data.used_rows import UsedRow
 
 log = logging.getLogger("groupact")
 SMALL_SET = 300  # videos
-
-
-@dataclass(frozen=True)
-class UsedRow:
-    """What a run remembers of a row."""
-
-    id: str
-    split: str
-    target: Any  # as much as the task needs to be made again
-    group: str | None
-    source: Source
-    merged: str | None = None
-    category: str | None = None
-
-    @classmethod
-    def of(cls, row: Row, target: Any, source: Source) -> "UsedRow":
-        return cls(row.id, row.split or "", target, row.group, source, row.merged, row.category)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "UsedRow":
-        return cls(**{**saved, "source": Source(**saved["source"])})
 
 
 def usable_rows(manifest: Manifest, column: str) -> list[Row]:
@@ -57,115 +34,65 @@ def usable_rows(manifest: Manifest, column: str) -> list[Row]:
     return assigned or rows
 
 
-def with_splits(rows: list[Row], sources: Mapping[str, Source], column: str, train_on_val: bool) -> list[Row]:
-    """The rows with the manifest's splits, or else with a split made here. Either way, checked for leaks."""
-    if not rows[0].split:
-        made = make_split(rows, [sources[row.id].footage for row in rows], column)
-        rows = [replace(row, split=made[row.id]) for row in rows]
+def split_rows(
+    rows: list[Row], sources: Mapping[str, Source], kinship: Kinship, column: str, folds: int | None, with_val: bool
+) -> list[list[Row]]:
+    """The rows with their splits: for each fold, or else once. The manifest's own test split is in no fold."""
+    units = kinship.units(rows, sources)
+    if folds:
+        pool = [row for row in rows if row.split != "test"]
+        _refuse_leaks([row if row.split == "test" else replace(row, split="train") for row in rows], sources, kinship)
+        made = make_folds(pool, [units[row.id] for row in pool], column, folds, with_val)
+        return [[replace(row, split=splits[row.id]) for row in pool] for splits in made]
+    is_given = bool(rows[0].split)
+    if not is_given:
+        splits = make_split(rows, [units[row.id] for row in rows], column)
+        rows = [replace(row, split=splits[row.id]) for row in rows]
+    if not with_val:
+        rows = [replace(row, split="train") if row.split == "val" else row for row in rows]
+    if is_given:
+        _refuse_leaks(rows, sources, kinship)
+    return [rows]
+
+
+def tell_of_splits(given: Sequence[Row], parts: Sequence[Sequence[Row]]) -> None:
+    rows = parts[0]
+    if len(rows) < len(given):
+        log.info(f"The folds leave the test split, {count(len(given) - len(rows), 'video')}, alone.")
+    if len(parts) == 1 and not given[0].split:
         log.info(f"The manifest has no splits, so this run makes and saves its own: {describe_splits(rows)}.")
         for split in ("val", "test"):
             ids = [row.id for row in rows if row.split == split]
             log.info(f"  {split}: {', '.join(ids[:12]) or 'none'}{', ...' if len(ids) > 12 else ''}")
         if len(rows) < SMALL_SET:
             log.info("One split of so few videos is a noisy test. --folds 5 tests on every video once.")
-    if train_on_val:
-        rows = [replace(row, split="train") if row.split == "val" else row for row in rows]
-    _refuse_shared_content(rows, sources)
-    _warn_of_shared_groups(rows)
-    return rows
+    warn_of_shared_groups(rows)
 
 
-def folds_of(
-    rows: list[Row], sources: Mapping[str, Source], column: str, folds: int, with_val: bool
-) -> list[list[Row]]:
-    """Each fold's rows with their splits. The manifest's own test split is in none of them."""
-    pool = [row for row in rows if row.split != "test"]
-    if len(pool) < len(rows):
-        _refuse_shared_content(
-            [replace(row, split=row.split if row.split == "test" else "train") for row in rows], sources
-        )
-        log.info(f"The folds leave the test split, {count(len(rows) - len(pool), 'video')}, alone.")
-    made = make_folds(pool, [sources[row.id].footage for row in pool], column, folds, with_val)
-    return [[replace(row, split=splits[row.id]) for row in pool] for splits in made]
-
-
-def held_out_from(used: list[UsedRow], rows: list[Row], sources: Mapping[str, Source]) -> list[Row]:
-    """The rows that can measure a finished run. One without a split follows its footage, file or group in the run."""
-    inherited: dict[object, str] = {}
-    for row in sorted(used, key=lambda row: SPLITS.index(row.split)):  # train wins
-        for link in (row.source, ("file", row.source.footage), row.group):
-            inherited.setdefault(link, row.split)
-
-    def split_of(row: Row) -> str:
-        source = sources[row.id]
-        related = [inherited.get(link, "test") for link in (("file", source.footage), row.group) if link]
-        return row.split or inherited.get(source) or min(related, key=SPLITS.index)
-
-    held_out = [replace(row, split=split) for row in rows if (split := split_of(row)) != "train"]
-    if len(held_out) < len(rows):
-        log.info(f"Leaving out {count(len(rows) - len(held_out), 'row')} of the run's training videos and groups.")
-    trained_on, chosen_on = ([row.source for row in used if row.split == split] for split in ("train", "val"))
-    refuse_seen(held_out, sources, trained_on, "The run was trained on some of these videos")
-    test_rows = [row for row in held_out if row.split == "test"]
-    refuse_seen(test_rows, sources, chosen_on, "The run's epoch was chosen on some of these videos")
-    _warn_of_shared_groups([*(row for row in used if row.split == "train"), *held_out])
-    return held_out
-
-
-def refuse_twins(examples: Iterable[Example]) -> None:
-    """Equal features betray the same footage in another container, which a file's digest does not."""
-    first: dict[bytes, Example] = {}
-    _refuse_leaks(
-        [
-            f"{twin.id} ({twin.split}) and {each.id} ({each.split}) have identical features"
-            for each in examples
-            if (twin := first.setdefault(each.inputs["mean"].tobytes(), each)).split != each.split
-        ]
-    )
-
-
-def describe_splits(rows: Iterable[Row]) -> str:
+def describe_splits(rows: Iterable[Row], test: str = "test") -> str:
+    """`test` is what to call that split."""
     sizes = Counter(row.split for row in rows)
-    return ", ".join(f"{sizes[split]} {split}" for split in SPLITS if sizes[split])
+    return ", ".join(f"{sizes[split]} {test if split == 'test' else split}" for split in SPLITS if sizes[split])
 
 
-def refuse_seen(rows: Iterable[Row], sources: Mapping[str, Source], seen: Iterable[Source], problem: str) -> None:
-    footage = Footage(seen)
-    leaks = [f"row {row.number}: {row.id} ({row.split})" for row in rows if footage.overlapping(sources[row.id])]
+def refuse_seen(
+    rows: Sequence[Row], sources: Mapping[str, Source], seen: Sequence[UsedRow], kinship: Kinship, problem: str
+) -> None:
+    """`seen` are rows of a finished run."""
+    id_of = {row.source: row.id for row in seen}
+    overlaps = kinship.overlaps([sources[row.id] for row in rows], id_of)
+    leaks = [
+        f"row {row.number}: {row.id} ({row.split}) shares footage with the run's {id_of[overlaps[sources[row.id]]]}"
+        for row in rows
+        if sources[row.id] in overlaps
+    ]
     if leaks:
         raise InputError(
             f"{problem}, so they cannot measure it. Remove these rows, or move them:\n{bullet_list(leaks)}"
         )
 
 
-def warn_of_origins(features: Iterable[FeatureSet]) -> None:
-    for each in features:
-        if is_of_unknown_origin(each):
-            log.warning(
-                f"{each.handle} is of unknown origin. If it was tuned on these videos, the results are too good."
-            )
-
-
-def _refuse_shared_content(rows: list[Row], sources: Mapping[str, Source]) -> None:
-    leaks = []
-    for earlier, later in itertools.combinations(SPLITS, 2):
-        by_source = {sources[row.id]: row for row in rows if row.split == earlier}
-        footage = Footage(by_source)
-        for row in (row for row in rows if row.split == later):
-            if (shared := footage.overlapping(sources[row.id])) and (other := by_source[shared]):
-                leaks.append(f"row {other.number} ({other.id}, {earlier}) and row {row.number} ({row.id}, {later})")
-    _refuse_leaks(leaks)
-
-
-def _refuse_leaks(leaks: list[str]) -> None:
-    if leaks:
-        raise InputError(
-            "The same or overlapping footage is in two splits, which would flatter the results. "
-            f"Put each pair in one split, or remove one of its rows:\n{bullet_list(leaks)}"
-        )
-
-
-def _warn_of_shared_groups(rows: Iterable[Row | UsedRow]) -> None:
+def warn_of_shared_groups(rows: Iterable[Row | UsedRow]) -> None:
     splits_of = defaultdict(set)
     for row in rows:
         splits_of[row.group].add(row.split)
@@ -173,4 +100,21 @@ def _warn_of_shared_groups(rows: Iterable[Row | UsedRow]) -> None:
         log.warning(
             f"There is footage of {count(len(shared), 'group')} in more than one split ({', '.join(shared[:5])}), "
             "so the results may be better than on a new group."
+        )
+
+
+def _refuse_leaks(rows: Sequence[Row], sources: Mapping[str, Source], kinship: Kinship) -> None:
+    leaks = []
+    for earlier, later in itertools.combinations(SPLITS, 2):
+        row_of = {sources[row.id]: row for row in rows if row.split == earlier}
+        later_rows = [row for row in rows if row.split == later]
+        overlaps = kinship.overlaps([sources[row.id] for row in later_rows], row_of)
+        for row in later_rows:
+            if shared := overlaps.get(sources[row.id]):
+                other = row_of[shared]
+                leaks.append(f"row {other.number} ({other.id}, {earlier}) and row {row.number} ({row.id}, {later})")
+    if leaks:
+        raise InputError(
+            "The same or overlapping footage, or a copy of it, is in two splits, which would flatter the results. "
+            f"Put each pair in one split, or remove one of its rows:\n{bullet_list(leaks)}"
         )

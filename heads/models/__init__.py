@@ -1,5 +1,6 @@
 """One file for each head, with its loss, and the table of their names."""
 
+from data_manifests import InputError
 from heads.models.base import Head
 from heads.models.formation.detector import Formation
 from heads.models.formation.per_patch import PerPatch
@@ -35,3 +36,12 @@ HEADS: dict[str, type[Head]] = {
     "per-patch": PerPatch,
 }
 GOAT_REGRESSORS = ("usdl", "core", "tsa", "action-net")  # `goat` is one of these heads with a guide
+
+
+def head_named(name: str) -> type[Head]:
+    if name not in HEADS:
+        raise InputError(
+            f"There is no head {name!r}. Choose from: goat, {', '.join(HEADS)}. "
+            "If it is your own, name its file with --plugin FILE."
+        )
+    return HEADS[name]

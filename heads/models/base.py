@@ -33,6 +33,9 @@ class Training(Options):
     train_on: Literal["train", "train+val"] = option("train", "With train+val, the last epoch is kept.")
 
 
+STEP_OPTIONS = [name for name in Training.option_names() if name != "train_on"]  # they need a loss to act on
+
+
 @dataclass(frozen=True)
 class Undoable:
     """A departure from a paper that one setting undoes."""
@@ -90,8 +93,8 @@ class Head(nn.Module):
         """Whether `prepare` reads the backbone's weight file."""
         return False
 
-    @property
-    def adapts_to(self) -> str | None:
+    @classmethod
+    def adapts_to(cls, settings: Any) -> str | None:
         """The split whose inputs, without their targets, `adapt` is given."""
         return None
 

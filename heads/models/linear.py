@@ -1,12 +1,36 @@
-"""Ridge regression with its penalty chosen by leaving out one video at a time: the core of every baseline."""
+"""Ridge regression, the core of every baseline. Its penalty is the one that best predicts left-out videos."""
+
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from heads.data.examples import Example
 from heads.models.base import Standardise
 
 PENALTIES_PER_FEATURE = np.logspace(-3, 3, 25)
+FEWEST_BLOCKS = 3
+
+
+def blocks_of(train: Sequence[Example]) -> np.ndarray:
+    """A number for each example, shared by those that are left out together: its unit, or with few units its video."""
+    for names in ([each.unit or each.id for each in train], [each.id for each in train]):
+        if len(set(names)) >= FEWEST_BLOCKS:
+            return numbered(names)
+    return np.arange(len(train))
+
+
+def numbered(names: Sequence[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def spread_over_rows(blocks: np.ndarray, rows: Sequence[int]) -> np.ndarray:
+    """For examples of several `rows` each. With too few videos to leave out, fifths of them are."""
+    if blocks.max() + 1 >= FEWEST_BLOCKS:
+        return blocks.repeat(rows)
+    return np.arange(sum(rows)) * 5 // sum(rows)
 
 
 class LinearFit(nn.Module):
@@ -19,20 +43,71 @@ class LinearFit(nn.Module):
         self.register_buffer("weight", torch.zeros(outputs, width))
         self.register_buffer("bias", torch.zeros(outputs))
 
-    def fit(self, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """From (videos, width) and (videos, outputs). Returns each video's outputs when it is left out."""
-        from sklearn.linear_model import RidgeCV  # slow to import, and prediction does without
-
+    def fit(self, inputs: np.ndarray, targets: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """From (rows, width) and (rows, outputs). Returns each row's outputs when its whole block is left out."""
         self.standardise.fit([inputs])
-        penalties = PENALTIES_PER_FEATURE * inputs.shape[1]
-        # With a scorer, RidgeCV keeps the held-out predictions themselves.
-        fitted = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
-        fitted.fit(self.standardise(torch.from_numpy(inputs)).double().numpy(), targets)
-        self.weight.copy_(torch.from_numpy(fitted.coef_))
-        self.bias.copy_(torch.as_tensor(fitted.intercept_))
-        return fitted.cv_results_[..., np.argmin(abs(penalties - fitted.alpha_))].reshape(targets.shape)
+        features = self.standardise(torch.from_numpy(inputs)).double()
+        wanted, centre = torch.from_numpy(targets).double(), features.mean(dim=0)
+        features -= centre
+        basis, variances = _principal_components(features)
+        penalties = torch.from_numpy(PENALTIES_PER_FEATURE) * inputs.shape[1]
+        errors = _left_out_errors(basis, variances / (variances + penalties[:, None]), wanted, blocks)
+        best = errors.square().sum(dim=(1, 2)).argmin()
+
+        along_basis = basis.T @ (wanted - wanted.mean(dim=0)) / (variances + penalties[best])[:, None]
+        weight = features.T @ (basis @ along_basis)
+        self.weight.copy_(weight.T)
+        self.bias.copy_(wanted.mean(dim=0) - centre @ weight)
+        return (wanted - errors[best]).numpy()
 
     def forward(self, inputs: Tensor) -> Tensor:
         # In float64, so that the result depends on neither the batch nor autocast. MPS has no such type.
         outputs = self.standardise(inputs).cpu().double() @ self.weight.cpu().double().T
         return outputs.float().to(inputs.device) + self.bias
+
+
+def _principal_components(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The left singular vectors (rows, rank) and the squared singular values, from the smaller of two products."""
+    is_wide = features.shape[1] > len(features)
+    variances, vectors = torch.linalg.eigh(features @ features.T if is_wide else features.T @ features)
+    kept = variances > 1e-10 * variances[-1].clamp(min=1)
+    variances, vectors = variances[kept], vectors[:, kept]
+    return vectors if is_wide else features @ (vectors / variances.sqrt()), variances
+
+
+def _left_out_errors(basis: Tensor, shares: Tensor, wanted: Tensor, blocks: np.ndarray) -> Tensor:
+    """(penalties, rows, outputs). `shares` (penalties, rank) say how much of each component a penalty keeps.
+
+    With H the matrix that maps targets to fitted values, a block's left-out errors are (I - H)^-1 times its fitted
+    errors, with H cut to the block's rows and columns. So nothing is fitted again.
+    """
+    basis = torch.cat([basis, torch.full_like(wanted[:, :1], len(basis) ** -0.5)], dim=1)  # and the intercept
+    shares = torch.cat([shares, shares.new_ones(len(shares), 1)], dim=1)
+    errors = wanted - torch.einsum("nr,pro->pno", basis, shares[:, :, None] * (basis.T @ wanted))
+    for rows in _blocks_by_size(blocks):  # (blocks, size)
+        own = basis[rows]
+        if rows.shape[1] == 1:
+            errors[:, rows[:, 0]] /= (1 - shares @ own[:, 0].square().T)[..., None]
+            continue
+        products = own.mT @ own if rows.shape[1] > basis.shape[1] / 2 else None
+        for penalty, roots in enumerate(shares.sqrt()):
+            fitted = errors[penalty, rows]
+            if products is None:
+                scaled = own * roots
+                errors[penalty, rows] = _solved(scaled @ scaled.mT, fitted)
+            else:  # for a large block, Woodbury's identity needs only a matrix as wide as the features
+                inner = _solved(roots[:, None] * products * roots, roots[:, None] * (own.mT @ fitted))
+                errors[penalty, rows] = fitted + own @ (roots[:, None] * inner)
+    return errors
+
+
+def _solved(hat: Tensor, values: Tensor) -> Tensor:
+    """(I - hat)^-1 values."""
+    return torch.cholesky_solve(values, torch.linalg.cholesky(torch.eye(hat.shape[-1]) - hat))
+
+
+def _blocks_by_size(blocks: np.ndarray) -> list[Tensor]:
+    """For each size, the rows of all blocks of that size."""
+    order, sizes = np.argsort(blocks, kind="stable"), np.bincount(blocks)
+    size_of_row = sizes[blocks[order]]
+    return [torch.from_numpy(order[size_of_row == size].reshape(-1, size)) for size in np.unique(size_of_row)]

@@ -13,12 +13,14 @@ import numpy as np
 from cache.features import open_cache
 from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
+from data_manifests.errors import count
 from heads.prediction import timeline
 from heads.prediction.supply import extract_missing, import_given
 from heads.prediction.videos import rows_named
 from heads.results.outcomes import Answer
 from heads.runs import Run
-from heads.trained import Trained
+from heads.runs.leaks import refuse_changed_imports
+from heads.runs.model import Model
 
 log = logging.getLogger("groupact")
 LONG_FOR_ONE_LABEL = 4  # times a training clip's length
@@ -52,23 +54,24 @@ def predict(
 ) -> Predictions:
     """`videos` are files, frame folders, folders of videos, or one manifest. What the cache lacks is extracted."""
     run = _one_model(Run.load(run_path))
-    trained, paths = Trained.load(run.path, device), [videos] if isinstance(videos, str | Path) else videos
+    model, paths = Model.load(run.path, device), [videos] if isinstance(videos, str | Path) else videos
     changes = {"category": category, "start": start, "end": end, "fps": fps}
     manifest = rows_named(list(map(Path, paths)), list(map(str, features)), changes)
-    sliding = timeline.Sliding.of(trained, window, hop) if as_timeline or window or hop else None
+    sliding = timeline.Sliding.of(model, window, hop) if as_timeline or window or hop else None
     if overlay:
         from heads.prediction.overlay import check_overlay, write_overlay  # imports the drawing libraries
 
-        check_overlay(Path(overlay), manifest)
-    log.info(f"Predicting with {run.path} on {trained.device}")
+        check_overlay(Path(overlay), manifest, run.description.labels)
+    log.info(f"Predicting with {run.path} on {model.device}")
     with ExitStack() as stack:
-        if features and all(each.imported for each in trained.features_read.values()):
+        if features and all(each.imported for each in model.features_read.values()):
             cache = stack.enter_context(TemporaryDirectory())  # nothing is computed, so nothing is worth keeping
         view = CacheView(manifest, open_cache(cache), record)
-        trained = trained.with_weights(list(map(Path, weights)), view)
-        failures = import_given(view, trained.features_read, list(map(str, features)))
+        model.use_weights(list(map(Path, weights)), view)
+        refuse_changed_imports(model.description, view)
+        failures = import_given(view, model.features_read, list(map(str, features)))
         parts, pieces = sliding.cut(view, failures) if sliding else (view, {row.id: [row] for row in manifest.rows})
-        answered = _answers(trained, parts, failures, warn_if_long=not sliding)
+        answered = _answers(model, parts, failures, warn_if_long=not sliding)
         answers = {}
         for id, rows in pieces.items():
             if reason := next((failures[row.id] for row in rows if row.id in failures), None):
@@ -78,7 +81,7 @@ def predict(
         context, notes = _context(run, list(answers.values()))
         listed = [_named(manifest, row) | answers[row.id] | context for row in manifest.rows if row.id in answers]
         if overlay and listed:
-            write_overlay(Path(overlay), trained, view, parts, pieces[manifest.rows[0].id], listed[0])
+            write_overlay(Path(overlay), model, run.has_learnt, view, parts, pieces[manifest.rows[0].id], listed[0])
     return Predictions(
         manifest, listed, {row.id: failures[row.id] for row in manifest.rows if row.id in failures}, notes
     )
@@ -91,15 +94,15 @@ def _one_model(run: Run) -> Run:
     return replace(Run.load(run.members[0]), metrics=run.metrics)  # all of them measure the method better than one
 
 
-def _answers(trained: Trained, view: CacheView, failures: dict[str, str], warn_if_long: bool) -> dict[str, Answer]:
+def _answers(model: Model, view: CacheView, failures: dict[str, str], warn_if_long: bool) -> dict[str, Answer]:
     """Adds to `failures`. One video is in memory at a time."""
-    rows = [replace(row, split=None) for row in view.manifest.rows if row.id not in failures]
-    failures |= extract_missing(view, trained, rows)
-    answers, usual = {}, trained.saved["typical_seconds"]
+    rows = [row for row in view.manifest.rows if row.id not in failures]
+    failures |= extract_missing(view, model, rows)
+    answers, usual = {}, model.description.typical_seconds
     for row in (row for row in rows if row.id not in failures):
         try:
-            examples = trained.examples(view, [row], {}, consent=lambda _: True)
-            answers[row.id] = trained.answer(examples)
+            examples = model.new_examples(view, [row], consent=lambda _: True)
+            answers[row.id] = model.answer(examples)
         except InputError as error:
             failures[row.id] = str(error)
             continue
@@ -118,10 +121,14 @@ def _named(manifest: Manifest, row: Row) -> dict[str, Any]:
 def _context(run: Run, answers: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[str]]:
     """What every answer is to be read with."""
     split = next((split for split in ("test", "val") if split in run.metrics), None)
-    notes = [line for line in run.verdict() if "Do not rely" in line or "no test split" in line]
-    if "training_range" not in run.settings:
+    notes = run.cautions() + run.history.limits
+    if unfamiliar := sum(each["unfamiliar"] for each in answers):
+        notes.append(
+            f"{count(unfamiliar, 'video')} looked unfamiliar, unlike any in training. Trust no answer for those."
+        )
+    if not run.description.training_range:
         return {}, notes
-    (low, high), error = run.settings["training_range"], split and run.metrics[split]["mae"]
+    (low, high), error = run.description.training_range, split and run.metrics[split]["mae"]
     if split:
         notes.append(f"The typical error is the mean error on {run.metrics[split]['videos']} {split} videos.")
     if any(not low <= each["score"] <= high for each in answers):

@@ -4,12 +4,10 @@ import bisect
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 import av
-import matplotlib as mpl
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy.optimize import linear_sum_assignment
@@ -18,11 +16,12 @@ from cache.files import atomic_path
 from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
 from data_manifests.media.packets import open_container
-from heads.marks import Marks, Timed, marks_of
 from heads.results.outcomes import Answer
-from heads.trained import Trained
+from heads.runs.marks import Marks, Timed, marks_of
+from heads.runs.model import Model
 from pipeline.frame_reading import opened
 from pipeline.pictures import drawing
+from pipeline.pictures.fonts import USUAL, runs_by_font
 from pipeline.sampling import Part
 from pipeline.video.base import Size, View
 
@@ -32,11 +31,12 @@ LONGER_SIDES = (640, 1280)  # large enough for text, and small enough to send
 BANNER, STRIP = 44, 36  # pixels below the picture
 TICK = Fraction(1, 90_000)
 SAME_PERSON = 0.3  # how far a box's corners may move between key frames, as a share of the frame
-FONT = Path(mpl.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 DARK = "#141a22"
 
 
-def check_overlay(path: Path, manifest: Manifest) -> None:
+def check_overlay(path: Path, manifest: Manifest, labels: Sequence[str]) -> None:
+    for label in labels:  # a letter that no font has is found before any work
+        runs_by_font(label)
     if len(manifest.rows) > 1 or not manifest.rows[0].video:
         raise InputError("--overlay draws on one video. Name just that one.")
     if path.suffix.lower() != ".mp4":
@@ -46,7 +46,7 @@ def check_overlay(path: Path, manifest: Manifest) -> None:
 
 
 def write_overlay(
-    path: Path, trained: Trained, view: CacheView, parts: CacheView, pieces: Sequence[Row], answer: Answer
+    path: Path, model: Model, has_learnt: bool, view: CacheView, parts: CacheView, pieces: Sequence[Row], answer: Answer
 ) -> None:
     """`view` has the one video. `parts` has its `pieces`, which are a timeline's windows or else the video itself."""
     centres = np.array([(piece.start + (piece.end or 0)) / 2 for piece in pieces])
@@ -58,11 +58,10 @@ def write_overlay(
             for number, rendered in video.frames({(shown := View((height, width))): part.numbers}):
                 seconds = video.edges[number : number + 2].mean()
                 if (piece := pieces[bisect.bisect(borders, seconds)]) is not current:
-                    bare = replace(piece, split=None)
-                    current, marks = piece, marks_of(trained, parts, bare, trained.examples(parts, [bare], {}, bool))
-                    if not trained.model.head.has_trained:  # its attention has no bearing on the answer
-                        marks = replace(marks, attention=None, time_attention=None)
-                    footer = _Footer(trained, answer, marks, part, width)
+                    current, examples = piece, model.new_examples(parts, [piece], consent=lambda _: True)
+                    moment = answer["windows"][pieces.index(piece)] if "windows" in answer else answer
+                    marks = marks_of(model, parts, piece, examples, has_learnt and not moment["unfamiliar"])
+                    footer = _Footer(model, answer, moment, marks, part, width)
                 frame = _marked(rendered[shown], marks, answer, seconds)
                 add(np.vstack([frame, footer.at(seconds)]), video.edges[number : number + 2].clip(part.start, part.end))
     log.info(f"Wrote {path}")
@@ -132,10 +131,11 @@ def _between(moments: np.ndarray, seconds: float) -> tuple[int, int, float]:
 class _Footer:
     """A line of text, and under it the whole video as a strip with a playhead."""
 
-    def __init__(self, trained: Trained, answer: Answer, marks: Marks, part: Part, width: int) -> None:
-        self._answer, self._part, self._width = answer, part, width
+    def __init__(self, model: Model, answer: Answer, moment: Answer, marks: Marks, part: Part, width: int) -> None:
+        """`moment` is a timeline's answer for the window on screen, or else `answer` again."""
+        self._moment, self._part, self._width = moment, part, width
         self._starts = [each["start"] for each in answer.get("segments", [])]
-        self._colours = drawing.class_colours(trained.saved.get("labels", []), trained.saved.get("background", []))
+        self._colours = drawing.class_colours(model.description.labels, model.description.background)
         self._banners: dict[tuple[str, str], np.ndarray] = {}
         strip = Image.new("RGB", (width, STRIP), DARK)
         draw, self._caption = ImageDraw.Draw(strip), ""
@@ -160,12 +160,12 @@ class _Footer:
 
     def _said(self, seconds: float) -> tuple[str, str]:
         """The text, and its colour."""
-        answer = self._answer
-        if self._starts:
-            now = answer["segments"][max(0, bisect.bisect(self._starts, seconds) - 1)]
-            return now["label"] + (f"  {now['probability']:.0%}" if "probability" in now else ""), self._colours[
-                now["label"]
-            ]
+        answer = self._moment
+        if answer["unfamiliar"]:
+            return "unfamiliar footage", drawing.GREY
+        if "segments" in answer:
+            label = answer["segments"][max(0, bisect.bisect(self._starts, seconds) - 1)]["label"]
+            return label, self._colours[label]
         if "label" in answer:
             return f"{answer['label']}  {max(answer['probabilities'].values()):.0%}", self._colours[answer["label"]]
         if "score" in answer:
@@ -175,10 +175,14 @@ class _Footer:
 
     def _banner(self, text: str, colour: str) -> np.ndarray:
         banner, text = Image.new("RGB", (self._width, BANNER), DARK), " ".join(text.split())
-        draw, large, small = ImageDraw.Draw(banner), ImageFont.truetype(FONT, 22), ImageFont.truetype(FONT, 13)
+        draw, small = ImageDraw.Draw(banner), ImageFont.truetype(USUAL, 13)
         draw.rounded_rectangle((10, 12, 30, 32), 4, colour)
-        draw.text((40, BANNER / 2), text, "white", large, "lm")
-        if 70 + large.getlength(text) + small.getlength(self._caption) < self._width:
+        x = 40.0
+        for piece, file in runs_by_font(text):
+            font = ImageFont.truetype(file, 22)
+            draw.text((x, BANNER / 2 + 8), piece, "white", font, "ls")
+            x += font.getlength(piece)
+        if x + 30 + small.getlength(self._caption) < self._width:
             draw.text((self._width - 10, BANNER / 2), self._caption, "#aab4c2", small, "rm")
         return np.asarray(banner)
 

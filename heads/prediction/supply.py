@@ -6,7 +6,7 @@ from pathlib import Path
 from cache.store import NAME, FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
-from heads.trained import Trained
+from heads.runs.model import Model
 from pipeline.extraction import run_stages
 from pipeline.stages import restore_stage
 
@@ -39,15 +39,15 @@ def import_given(view: CacheView, features: Mapping[str, FeatureSet], given: Seq
     return failures
 
 
-def extract_missing(view: CacheView, trained: Trained, rows: Sequence[Row]) -> dict[str, str]:
+def extract_missing(view: CacheView, model: Model, rows: Sequence[Row]) -> dict[str, str]:
     """Returns the failures by id. With nothing missing, no weights are looked for and nothing is written."""
     failures, stages = dict[str, str](), []
-    for features in {each.handle: each for each in trained.features_read.values()}.values():
+    for features in {each.handle: each for each in model.features_read.values()}.values():
         if (missing := view.missing(features, rows)) and features.imported:
             failures |= {row.id: f"{features.name} was not imported for it; give --features FILE" for row in missing}
         elif missing:
             stages.append(restore_stage(features))
     if stages:
         wanted = [row for row in rows if row.id not in failures]
-        failures |= run_stages(view, stages, wanted, device=str(trained.device)).failures
+        failures |= run_stages(view, stages, wanted, device=str(model.device)).failures
     return failures

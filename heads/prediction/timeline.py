@@ -10,7 +10,7 @@ import numpy as np
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from heads.results.outcomes import Answer
-from heads.trained import Trained
+from heads.runs.model import Model
 from pipeline.frame_reading import opened
 
 SHORTEST_SECONDS, MOST_WINDOWS = 0.04, 100_000
@@ -22,13 +22,13 @@ class Sliding:
     hop: float
 
     @classmethod
-    def of(cls, trained: Trained, window: float | None, hop: float | None) -> "Sliding":
+    def of(cls, model: Model, window: float | None, hop: float | None) -> "Sliding":
         """By default a window is as long as a training clip, and overlaps the next by half."""
-        if trained.model.task.column != "label":
+        if model.task.column != "label":
             raise InputError("--timeline, --window and --hop are for label heads. A segmenter always gives a timeline.")
-        if any(each.imported for each in trained.features_read.values()):
+        if any(each.imported for each in model.features_read.values()):
             raise InputError("A timeline needs features of each window, and this run's were imported.")
-        window = trained.saved["typical_seconds"] if window is None else window
+        window = model.description.typical_seconds if window is None else window
         hop = window / 2 if hop is None else hop
         if not SHORTEST_SECONDS / 2 <= hop <= window < math.inf:
             raise InputError(f"--window must be at least {SHORTEST_SECONDS} s, and --hop at most as long as it.")
@@ -59,14 +59,17 @@ class Sliding:
 
 
 def joined(windows: Sequence[Row], answers: Sequence[Answer]) -> Answer:
-    """Each moment takes the label of the window whose centre is nearest."""
+    """Each moment takes the label of the window whose centre is nearest. An unfamiliar one gives no segment."""
     spans = np.array([[row.start, row.end] for row in windows], float)
     centres = spans.mean(axis=1)
-    edges, segments = np.concatenate([spans[0, :1], (centres[1:] + centres[:-1]) / 2, spans[-1, 1:]]).round(6), []
-    for label, run in itertools.groupby(range(len(answers)), lambda place: answers[place]["label"]):
+    edges = np.concatenate([spans[0, :1], (centres[1:] + centres[:-1]) / 2, spans[-1, 1:]]).round(6)
+    labels = [None if answer["unfamiliar"] else answer["label"] for answer in answers]
+    segments = []
+    for label, run in itertools.groupby(range(len(answers)), labels.__getitem__):
         places = list(run)
-        probability = round(float(np.mean([answers[place]["probabilities"][label] for place in places])), 6)
-        span = {"start": float(edges[places[0]]), "end": float(edges[places[-1] + 1])}
-        segments.append(span | {"label": label, "probability": probability})
+        if label is not None:
+            probability = round(float(np.mean([answers[place]["probabilities"][label] for place in places])), 6)
+            span = {"start": float(edges[places[0]]), "end": float(edges[places[-1] + 1])}
+            segments.append(span | {"label": label, "probability": probability})
     listed = [{"start": row.start, "end": row.end, **answer} for row, answer in zip(windows, answers, strict=True)]
-    return {"segments": segments, "windows": listed}
+    return {"segments": segments, "windows": listed, "unfamiliar": labels.count(None) > len(labels) / 2}

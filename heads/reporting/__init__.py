@@ -12,8 +12,10 @@ from data_manifests import InputError
 from heads.reporting import label, polygons, score, segments, summary
 from heads.reporting.evidence import Evidence
 from heads.results.outcomes import of_split
-from heads.runs import Run, RunFolder
-from heads.trained import Trained
+from heads.runs import Run
+from heads.runs.folder import RunFolder
+from heads.runs.leaks import refuse_changed_imports
+from heads.runs.model import Model
 
 __all__ = ["Evidence", "remake_report", "write_report"]
 
@@ -23,8 +25,11 @@ SECTIONS = {"score": score, "label": label, "segments": segments, "polygons": po
 
 def write_report(run: Run, evidence: Evidence) -> Path:
     split = "test" if "test" in run.metrics else "val"
-    is_linear = bool(run.history.losses) and run.history.chosen_epoch == 0
-    context: dict[str, Any] = {"run": run, "split": split, "is_linear": is_linear, **summary.context(run)}
+    evidence.has_learnt = run.has_learnt
+    if run.history.losses and not run.has_learnt:
+        evidence.left_out["No attention is drawn, because nothing shows that the network learnt anything."] = None
+    shown_split = "held-out" if "held_out_folds" in run.metrics.get(split, {}) else split
+    context: dict[str, Any] = {"run": run, "split": shown_split, **summary.context(run)}
     if outcomes := of_split(run.outcomes, split):
         first_seed = [each for each in outcomes if each.seed == outcomes[0].seed]
         context["task"] = SECTIONS[run.task.column].context(run, run.metrics[split], first_seed, evidence)
@@ -43,14 +48,15 @@ def remake_report(
     record: str | None = None,
     device: str | None = None,
 ) -> Path:
-    """`heads report`. The figures are always those that the run saved."""
+    """`heads report`. The figures always come from the outcomes that the run saved."""
     run, evidence = Run.load(run_path), Evidence(None)
     try:
         evidence = Evidence(view := open_view(*RunFolder(run.path).locate(manifest, cache), record))
         if not run.members:
-            trained = Trained.load(run.path, device)
+            model = Model.load(run.path, device)
+            refuse_changed_imports(model.description, view)
             rows = [row for each in run.outcomes if (row := evidence.row_of(each))]
-            evidence = Evidence(view, trained, trained.examples(view, trained.cached(view, rows), {}, lambda _: False))
+            evidence = Evidence(view, model, model.new_examples(view, model.cached(view, rows), lambda _: False))
     except InputError as error:
         if manifest and not evidence.view:
             raise

@@ -13,9 +13,9 @@ from PIL import Image
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from heads.data.examples import Example
-from heads.marks import Marks, marks_of
 from heads.results.outcomes import Outcome
-from heads.trained import Trained
+from heads.runs.marks import Marks, marks_of
+from heads.runs.model import Model
 from pipeline.frame_reading import frames_at, opened
 from pipeline.pictures.charts import as_svg
 from pipeline.sampling import middles
@@ -28,8 +28,9 @@ NO_FEATURES = "Pictures of what the model sees are left out, because its feature
 @dataclass
 class Evidence:
     view: CacheView | None
-    trained: Trained | None = None
+    model: Model | None = None
     examples: Sequence[Example] = ()
+    has_learnt: bool = False  # whether the model's attention is worth drawing
     left_out: dict[str, None] = field(default_factory=dict)  # what was, and why: each sentence once
 
     def row_of(self, outcome: Outcome) -> Row | None:
@@ -41,8 +42,8 @@ class Evidence:
 
     def marks(self, outcome: Outcome) -> Marks:
         row, video = self.row_of(outcome), self._videos.get(outcome.id)
-        if self.view and self.trained and row and video:
-            return marks_of(self.trained, self.view, row, video)
+        if self.view and self.model and row and video:
+            return marks_of(self.model, self.view, row, video, self.has_learnt)
         if not outcome.run:  # of several runs, each one's own report has these
             self.left_out[NO_FEATURES] = None
         return Marks()

@@ -32,7 +32,10 @@ def context(run: Run, metrics: Metrics, outcomes: Sequence[Outcome], evidence: E
     return {
         "colours": colours,
         "confusion": list(zip(labels, counts, strict=True)) if len(labels) <= MOST_CLASSES_IN_MATRIX else None,
-        "recalls": [(name, each, shown(each, "recall", 0)) for name, each in metrics["per_class"].items()],
+        "recalls": [
+            (name, each, shown(each, "recall", 0), shown(each, "precision", 0))
+            for name, each in metrics["per_class"].items()
+        ],
         "map": _map([outcomes[place] for place in np.unique(middles(len(outcomes), MAPPED_CLIPS))], colours, evidence),
         "attention": [(each, rows) for each in shown_clips if (rows := _attention(each, evidence))],
         "worst": [(each, evidence.thumbnails(each)) for each in [*wrong, *right][:WORST]],
@@ -84,7 +87,7 @@ def _unlike_tokens(maps: np.ndarray) -> list[int]:
 
 def _flow(outcome: Outcome, seconds: np.ndarray, frames: np.ndarray, evidence: Evidence) -> np.ndarray:
     """The run's own flow. Where only its training clips have any, DIS on these few frames."""
-    view, flow = evidence.view, evidence.trained and evidence.trained.features.get("flow")
+    view, flow = evidence.view, evidence.model and evidence.model.features.get("flow")
     if view and flow and view.holds(flow, outcome.id):
         rows = nearest_rows(view.read(flow, outcome.id, ["times"])["times"], seconds)
         return view.read(flow, outcome.id, ["magnitude"], rows)["magnitude"]

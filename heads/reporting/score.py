@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from heads.marks import Marks, Timed
 from heads.reporting.evidence import LARGE_SIDE, Evidence, jpeg_uri, svg_uri
 from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
 from heads.runs import Run
+from heads.runs.marks import Marks, Timed
 from pipeline.pictures import drawing
 from pipeline.pictures.charts import FAINT, chart
 from pipeline.pictures.drawing import PALETTE

@@ -10,7 +10,7 @@ from heads.reporting.evidence import THUMBNAIL_SIDE, Evidence, jpeg_uri
 from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
 from heads.runs import Run
-from heads.tasks.segment_metrics import RIGHT, ROWS, runs_of
+from heads.tasks.segment_metrics import RIGHT, SECONDS, runs_of
 from pipeline.pictures import drawing
 from pipeline.sampling import middles
 
@@ -18,12 +18,12 @@ WORST, MISTAKES, MOST_TIMELINES, STEPS = 2, 3, 30, 1000
 
 
 def context(run: Run, metrics: Metrics, outcomes: Sequence[Outcome], evidence: Evidence) -> dict[str, Any]:
-    ranked = sorted(outcomes, key=lambda each: each.tally[RIGHT] / each.tally[ROWS])
+    ranked = sorted(outcomes, key=lambda each: each.tally[RIGHT] / each.tally[SECONDS])
     chosen = [ranked[place] for place in sorted({*range(len(ranked))[:WORST], *middles(len(ranked), MOST_TIMELINES)})]
     used = {part["label"] for each in chosen for part in [*each.truth, *each.answer["segments"]]}
-    labels = run.settings["labels"] + sorted(used - set(run.settings["labels"]))
+    labels = run.description.labels + sorted(used - set(run.description.labels))
     return {
-        "colours": drawing.class_colours(labels, run.settings["background"]),
+        "colours": drawing.class_colours(labels, run.description.background),
         "timelines": [_timeline(each, evidence if place < WORST else None) for place, each in enumerate(chosen)],
         "videos": len(outcomes),
     }
@@ -44,7 +44,7 @@ def _timeline(outcome: Outcome, evidence: Evidence | None) -> dict[str, Any]:
         ]
     return {
         "id": outcome.id,
-        "accuracy": 100 * outcome.tally[RIGHT] / outcome.tally[ROWS],
+        "accuracy": 100 * outcome.tally[RIGHT] / outcome.tally[SECONDS],
         "span": (start, end),
         "bars": bars,
         "mistakes": _mistakes(outcome, seconds, labels_at(true, seconds), labels_at(said, seconds), evidence)

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cache import with_paths
-from cache.store import FeatureSet
 from heads.reporting.evidence import svg_uri
 from heads.results.intervals import Figure, Metrics
 from heads.results.wording import is_clear, shown
@@ -30,7 +29,7 @@ def context(run: Run) -> dict[str, Any]:
     gain = f"{task.main_figure}_gain"
     return {
         "question": QUESTIONS[task.column],
-        "features": ", ".join(each["name"] for each in run.settings["features"].values()),
+        "features": ", ".join(each.name for each in run.description.features.values()),
         "verdict": run.verdict(),
         "is_good": bool(test) and is_clear(test, gain) and test[gain] > 0,
         "cards": [_card(run, name, figure) for name, figure in task.figures.items() if name in test],
@@ -44,13 +43,13 @@ def context(run: Run) -> dict[str, Any]:
             for each in members
         ],
         "curves": _curves(members or [run]),
-        "commands": [*_extractions(run), run.settings["command"]],
+        "commands": [*_extractions(run), run.description.command],
     }
 
 
 def _extractions(run: Run) -> list[str]:
-    made = [FeatureSet.from_json(each) for each in run.settings["features"].values()]
-    paths = [Path(run.settings[name]["given"]) for name in ("manifest", "cache")]
+    made = run.description.features.values()
+    paths = Path(run.description.manifest.given), Path(run.description.cache.given)
     return list(
         dict.fromkeys(with_paths(each.command, *paths) for read in made for each in (read.upstream, read) if each)
     )

@@ -14,6 +14,7 @@ from heads.results.intervals import Figure, Metrics, Resampling
 from heads.results.outcomes import Outcome, of_split
 from heads.results.wording import Table, is_clear, shown
 from heads.runs import Run
+from heads.runs.folder import RunFolder
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "+/-": r"$\pm$", "[": "{[}", "]": "{]}"}
@@ -38,8 +39,9 @@ class Comparison:
 
     def verdicts(self) -> list[str]:
         test, figure = next(iter(self.runs.values())).metrics["test"], self.figures[self.main_figure]
-        units = count(test["groups"], "group") if 1 < test["groups"] < test["videos"] else "videos"
-        lines = [f"On {count(test['videos'], 'test video')}, with 95% intervals from resampling the {units}."]
+        units = f"{test['groups']} groups or files" if 1 < test["groups"] < test["videos"] else "videos"
+        videos = count(test["videos"], "held-out video" if "held_out_folds" in test else "test video")
+        lines = [f"On {videos}, with 95% intervals from resampling the {units}."]
         for (first, second), each in self.differences.items():
             if is_clear(each, self.main_figure):
                 better, worse = (first, second) if each[self.main_figure] > 0 else (second, first)
@@ -48,6 +50,8 @@ class Comparison:
                 lines.append(
                     f"{first} and {second}: the difference in {figure.title.removesuffix(' %')} is within noise."
                 )
+            if _training_sets(self.runs[first]) != _training_sets(self.runs[second]):
+                lines.append(f"{first} and {second} learnt from different videos, which may explain a difference.")
         if len(self.differences) > 1:
             lines.append("The intervals hold for each difference alone. Of twenty, expect one to be starred by chance.")
         return lines + ["A star marks a difference whose interval leaves out zero."] * bool(self.differences)
@@ -122,14 +126,20 @@ def compare(paths: Sequence[str | Path]) -> Comparison:
     for first, second in itertools.combinations(tests, 2):
         differences[first, second] = {}
         for name, figure in figures.items():
-            differences[first, second] |= resampling.difference(name, figure, tests[first], tests[second])
+            chance = task.chance(name, tests[first])
+            differences[first, second] |= resampling.difference(name, figure, tests[first], tests[second], chance)
     return Comparison(runs, figures, task.main_figure, differences)
+
+
+def _training_sets(run: Run) -> set[frozenset[str]]:
+    descriptions = [RunFolder(path).description for path in run.members or [run.path]]
+    return {frozenset(row.id for row in each.rows_of("train")) for each in descriptions}
 
 
 def _mismatch(a: Run, b: Run) -> str | None:
     if a.task is not b.task:
         return f"one learns the `{a.task.column}` column, and the other `{b.task.column}`"
-    if a.settings.get("background") != b.settings.get("background"):
+    if a.description.background != b.description.background:
         return "they count different labels as background"
     ours, theirs = ({each.id: each for each in of_split(run.outcomes, "test")} for run in (a, b))
     if odd := sorted(ours.keys() ^ theirs.keys()):

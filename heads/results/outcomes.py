@@ -21,6 +21,8 @@ class Outcome:
     content: str | None = None  # the footage's source key, if the row has a video
     seed: int = 0
     run: str = ""  # its folder, among several seeds or folds
+    unit: str = ""  # shared by the videos that are related: by group, by file, or as copies
+    fold: int | None = None  # if it is in the part that cross-validation held out
 
 
 def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:

@@ -14,6 +14,12 @@ def shown(metrics: Metrics, name: str, digits: int) -> str:
     return f"{text} [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else text
 
 
+def name_of_test(metrics: Metrics) -> str:
+    """Held-out folds are kept under the key `test`, but are not the manifest's test split."""
+    folds = metrics.get("test", {}).get("held_out_folds", 0)
+    return {0: "test", 1: "held-out fold"}.get(folds, "held-out folds")
+
+
 def is_clear(metrics: Metrics, name: str) -> bool:
     """Whether a difference's interval leaves out zero."""
     interval = metrics[f"{name}_ci"]

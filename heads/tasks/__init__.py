@@ -4,34 +4,20 @@ Its class methods work from a run's saved outcomes alone.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from cache.entry import Arrays
-from cache.store import FeatureSet
-from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import bullet_list
 from heads.data.examples import Example, by_video
-from heads.data.partition import UsedRow
-from heads.results.intervals import MIN_VIDEOS_FOR_INTERVAL, Figure, Metrics, Resampling
+from heads.data.loading import LoadedRow
+from heads.data.used_rows import UsedRow
+from heads.results.intervals import Figure, Metrics, Resampling
 from heads.results.outcomes import Answer, Outcome, of_baseline, of_split
-from heads.results.wording import Table, is_clear, shown
+from heads.results.wording import Table, name_of_test, shown
 
 Predictions = Sequence[np.ndarray]  # one for each example
-FEW_TEST_VIDEOS, FEW_GROUPS = 30, 5
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A row's backbone entry, and where it came from."""
-
-    view: CacheView
-    row: Row
-    features: FeatureSet
-    arrays: Arrays
 
 
 class Task:
@@ -41,6 +27,7 @@ class Task:
     main_figure: ClassVar[str]
     blind_guess: ClassVar[tuple[str, str, Figure] | None] = None  # what it is, which figure it has, and that figure
     needs_clock: ClassVar[bool] = False
+    answers_each_row: ClassVar[bool] = False  # of a video's features; else the video has one answer
     prediction_columns: ClassVar[tuple[str, ...]] = ("truth", "prediction")
 
     def __init__(self, train: Sequence[UsedRow], settings: Any) -> None:
@@ -68,6 +55,18 @@ class Task:
         """What a run keeps of a row's truth, as JSON: enough to make the task again."""
         return truth
 
+    @classmethod
+    def refuse_contradictions(cls, repeats: Sequence[tuple[Row, Row]]) -> None:
+        """Each pair of rows shows the same footage."""
+
+    @classmethod
+    def warn_of_repeats(cls, repeats: Sequence[tuple[Row, Row]]) -> None:
+        """Likewise, where different targets may be meant."""
+
+    @classmethod
+    def refuse_outliers(cls, rows: Sequence[Row]) -> None:
+        """Targets that look like slips of the keyboard, and would ruin the model or its figures."""
+
     def widths(self) -> dict[str, int]:
         return {}
 
@@ -75,12 +74,20 @@ class Task:
         """For settings.json."""
         return {}
 
-    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+    def examples(self, plain: Example, loaded: LoadedRow) -> list[Example]:
         """A row's examples, from one that lacks only its target. In prediction its truth is None."""
         raise NotImplementedError
 
     def warn(self, examples: Sequence[Example]) -> None:
         """Of targets that will distort the results."""
+
+    def limits(self, train: Sequence[Example], loaded: LoadedRow) -> list[str]:
+        """What keeps any head from a good result with these features, in sentences. `loaded` is any of the rows."""
+        return []
+
+    def withheld(self, prediction: np.ndarray, is_unfamiliar: np.ndarray) -> np.ndarray:
+        """The prediction without its claims about unfamiliar footage. There is a flag for the video, or each row."""
+        return prediction
 
     def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
         """From one video's examples."""
@@ -104,27 +111,15 @@ class Task:
     def tallies(self, examples: Sequence[Example], predictions: Predictions) -> np.ndarray:
         return np.array([self.tally(*video) for video in by_video(examples, predictions)], float)
 
-    def outcomes(self, examples: Sequence[Example], head: Predictions, baseline: Predictions) -> list[Outcome]:
-        videos = zip(by_video(examples, head), by_video(examples, baseline), strict=True)
-        return [
-            Outcome(
-                video[0].id,
-                video[0].split,
-                self.shown_truth(video),
-                self.answer(video, said),
-                self.tally(video, said),
-                self.answer(video, linear),
-                self.tally(video, linear),
-                video[0].group,
-                video[0].category,
-            )
-            for (video, said), (_, linear) in videos
-        ]
-
     @classmethod
     def figures_of(cls, outcomes: Sequence[Outcome]) -> Mapping[str, Figure]:
         """Those that apply."""
         return cls.figures
+
+    @classmethod
+    def chance(cls, name: str, outcomes: Sequence[Outcome]) -> float:
+        """What guessing gets of a figure in percent."""
+        return 0.0
 
     @classmethod
     def details(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
@@ -140,21 +135,26 @@ class Task:
                 metrics[split] = cls._measured(members, Resampling(members))
         if test := of_split(outcomes, "test"):
             resampling, name = Resampling(test), cls.main_figure
-            metrics["test"] |= resampling.difference(f"{name}_gain", cls.figures[name], test, of_baseline(test))
+            figure, chance = cls.figures[name], cls.chance(name, test)
+            metrics["test"] |= resampling.difference(f"{name}_gain", figure, test, of_baseline(test), chance)
             if cls.blind_guess:
                 key = cls._blind_key()
                 metrics["test"][key] = resampling.measure(key, cls.blind_guess[2], test)[key]
             metrics["baseline"] = cls._measured(of_baseline(test), resampling)
+            if folds := {each.fold for each in test if each.fold}:
+                metrics["test"]["held_out_folds"] = len(folds)
         return metrics
 
     @classmethod
     def tables(cls, head: str, metrics: Metrics) -> list[Table]:
         """The first is the table of results. None if there is neither val nor test."""
-        lines = [(head, "val", metrics.get("val")), (head, "test", test := metrics.get("test"))]
-        lines.append(("linear baseline", "test", metrics.get("baseline")))
+        test = metrics.get("test")
+        lines = [(head, "val", metrics.get("val")), (head, name_of_test(metrics), test)]
+        if head != cls.baseline:
+            lines.append(("linear baseline", name_of_test(metrics), metrics.get("baseline")))
         if test and cls.blind_guess:
             what, name, _ = cls.blind_guess
-            lines.append((what, "test", {"videos": test["videos"], name: test[cls._blind_key()]}))
+            lines.append((what, name_of_test(metrics), {"videos": test["videos"], name: test[cls._blind_key()]}))
         figures = {name: figure for name, figure in cls.figures.items() if name in (test or metrics.get("val") or {})}
         table = [
             [what, split, str(each["videos"]), *(shown(each, name, figure.digits) for name, figure in figures.items())]
@@ -165,41 +165,24 @@ class Task:
         return [[["", "split", "videos", f"{titles[0]} [95% interval]", *titles[1:]], *table]] if table else []
 
     @classmethod
-    def remarks(cls, settings: Mapping[str, Any], test: Metrics) -> list[str]:
+    def remarks(cls, test: Metrics) -> list[str]:
         return []
 
     @classmethod
-    def verdict(cls, settings: Mapping[str, Any], metrics: Metrics) -> list[str]:
-        """`settings` are the run's. The first line says whether the head beats the baseline."""
-        head, test = settings["head"], metrics.get("test")
-        if not test:
-            return ["There is no test split, so nothing here measures the model on unseen videos."]
-        if test["videos"] < MIN_VIDEOS_FOR_INTERVAL:
-            return [f"The test split is too small to judge by: it needs at least {MIN_VIDEOS_FOR_INTERVAL} videos."]
-        figure, gain = cls.figures[cls.main_figure], f"{cls.main_figure}_gain"
-        difference = f"{figure.title.removesuffix(' %')} difference {shown(test, gain, figure.digits)}"
-        if head == cls.baseline:
-            lines = [f"{head} is the linear baseline that other heads are compared with."]
-        elif test[gain] is None or test[gain] <= 0:
-            lines = [f"{head} does not beat the linear baseline: {difference}."]
-        elif not is_clear(test, gain):
-            lines = [f"{head} does not clearly beat the linear baseline: {difference} is within noise."]
-        else:
-            lines = [f"{head} beats the linear baseline: {difference}."]
-        lines += cls.remarks(settings, test)
-        if test["groups"] == 1:
-            lines.append("The test videos are all of one group, so the intervals say nothing of other groups.")
-        elif test["groups"] < FEW_GROUPS:
-            lines.append(f"The test videos are of only {test['groups']} groups, which makes the intervals wide.")
-        elif test["videos"] < FEW_TEST_VIDEOS:
-            lines.append(f"With {test['videos']} test videos, go by the intervals more than by the figures.")
-        return lines
+    def is_clearly_above_chance(cls, test: Metrics) -> bool:
+        return bool(test[cls.main_figure])
+
+    @classmethod
+    def sign_of_guessing(cls, test: Metrics) -> str | None:
+        """A sentence, if the figures are no better than a blind guess's."""
+        return None
 
     @classmethod
     def _measured(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
         metrics: Metrics = {"videos": resampling.videos, "groups": resampling.groups}
         for name, figure in cls.figures_of(outcomes).items():
-            metrics |= resampling.measure(name, figure, outcomes)
+            metrics |= resampling.measure(name, figure, outcomes, cls.chance(name, outcomes))
+        metrics["unfamiliar"] = len({each.id for each in outcomes if each.answer.get("unfamiliar")})
         return metrics | cls.details(outcomes, resampling)
 
     @classmethod

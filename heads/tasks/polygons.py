@@ -15,10 +15,11 @@ from data_manifests import InputError, Manifest, Row
 from data_manifests.media.finding import VIDEO_SUFFIXES
 from data_manifests.polygons import Formation, read_formations
 from heads.data.examples import Example
-from heads.data.partition import UsedRow
+from heads.data.loading import LoadedRow
+from heads.data.used_rows import UsedRow
 from heads.results.intervals import Figure, Metrics, Resampling, ratio
 from heads.results.outcomes import Answer, Outcome
-from heads.tasks import Loaded, Predictions, Task
+from heads.tasks import Predictions, Task
 from pipeline.extractors.patches import GRID, Patches
 
 THRESHOLD = 0.5
@@ -51,7 +52,7 @@ class PolygonsTask(Task):
     def remembered(cls, truth: list[Formation]) -> int:
         return sum(len(formation.vertices) for formation in truth)
 
-    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+    def examples(self, plain: Example, loaded: LoadedRow) -> list[Example]:
         held = loaded.arrays["frame"].tolist()
         if plain.truth is None:
             return [_of_frame(plain, loaded, row, []) for row in range(len(held))]
@@ -77,6 +78,9 @@ class PolygonsTask(Task):
     def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
         return {"polygons": list(map(_timed, video, map(polygon_of, predictions)))}
 
+    def withheld(self, prediction: np.ndarray, is_unfamiliar: np.ndarray) -> np.ndarray:
+        return np.zeros_like(prediction) if is_unfamiliar.any() else prediction
+
     def shown_truth(self, video: Sequence[Example]) -> list[dict[str, Any]]:
         return [_timed(frame, frame.truth) for frame in video]
 
@@ -93,8 +97,8 @@ class PolygonsTask(Task):
         return {"frames": sum({each.id: len(each.truth) for each in outcomes}.values())}
 
 
-def _of_frame(plain: Example, loaded: Loaded, row: int, corners: Sequence[tuple[float, float]]) -> Example:
-    vertices, stream = np.array(corners).reshape(-1, 2), partial(_read_frame, replace(loaded, arrays={}), row)
+def _of_frame(plain: Example, loaded: LoadedRow, row: int, corners: Sequence[tuple[float, float]]) -> Example:
+    vertices, stream = np.array(corners).reshape(-1, 2), partial(_read_frame, loaded, row)
     times = loaded.arrays["times"][[row]]
     return replace(plain, target=patch_targets(vertices), truth=vertices, times=times, stream=stream)
 
@@ -149,7 +153,7 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> float:
     return shared / (cv2.contourArea(a) + cv2.contourArea(b) - shared)
 
 
-def _frame_numbers(formations: Sequence[Formation], loaded: Loaded) -> list[int]:
+def _frame_numbers(formations: Sequence[Formation], loaded: LoadedRow) -> list[int]:
     """In a folder, each image's place. In a video file, the number in the image's name."""
     stamp, video = loaded.view.sources.stamps.get(loaded.row.id), loaded.row.video
     places = {name.rpartition(".")[0]: place for place, name in enumerate(stamp.frames or [])} if stamp else {}
@@ -171,7 +175,7 @@ def _frame_numbers(formations: Sequence[Formation], loaded: Loaded) -> list[int]
     return list(map(number_of, formations))
 
 
-def _not_extracted(formation: Formation, number: int, numbers: list[int], loaded: Loaded) -> InputError:
+def _not_extracted(formation: Formation, number: int, numbers: list[int], loaded: LoadedRow) -> InputError:
     step = math.gcd(*np.diff(numbers).tolist()) or 1
     wanted = Patches.configure(loaded.features.options | {"step": step, "first": number % step})
     return InputError(
@@ -181,5 +185,5 @@ def _not_extracted(formation: Formation, number: int, numbers: list[int], loaded
     )
 
 
-def _read_frame(loaded: Loaded, row: int, rng: object) -> Arrays:
+def _read_frame(loaded: LoadedRow, row: int, rng: object) -> Arrays:
     return {"patches": loaded.view.read(loaded.features, loaded.row.id, ["patches"], slice(row, row + 1))["patches"][0]}

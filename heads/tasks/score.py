@@ -1,24 +1,30 @@
 """How well did the group do? Spearman's rank correlation, R-l2 and the typical error."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from data_manifests import InputError
+from data_manifests import InputError, Row
+from data_manifests.errors import bullet_list, count, some
 from heads.data.examples import Example
-from heads.data.partition import UsedRow
-from heads.results.intervals import Figure, Metrics, Resampling, number
+from heads.data.loading import LoadedRow
+from heads.data.used_rows import UsedRow
+from heads.results.intervals import Figure, Metrics, Resampling, highest_correlation, number, ranked_videos
 from heads.results.outcomes import Answer, Outcome
-from heads.results.wording import shown
-from heads.tasks import Loaded, Predictions, Task
+from heads.results.wording import is_clear, shown
+from heads.tasks import Predictions, Task
 from heads.tasks.classes import Classes, listed
+from heads.tasks.score_levels import Levels
+from heads.tasks.score_outliers import describe_outliers
 
 log = logging.getLogger("groupact")
 MIN_TRAINING_VIDEOS = 3
+HARDLY_SMALLER = 0.95
+FEWEST_RANKED = 4  # videos of a category: any two or three are easily put in a perfect order by chance
 TRUE, SAID, TRAINING_MEAN = range(3)  # places in a video's tally
 
 
@@ -70,11 +76,27 @@ class ScoreTask(Task):
             )
         if np.ptp(self.scores) == 0:
             raise InputError(f"Every training video has the score {self.scores[0]:g}, so there is nothing to learn.")
+        numbers = np.array([self.categories.number(row.category or "") for row in train])
+        self._usual_scores = np.append(Levels.of(self.scores, numbers).means, self.scores.mean())  # by category
+
+    @classmethod
+    def warn_of_repeats(cls, repeats: Sequence[tuple[Row, Row]]) -> None:
+        """Several judges may each have a row, so this is no error."""
+        if differing := [f"rows {a.number} and {b.number}" for a, b in repeats if a.score != b.score]:
+            log.warning(f"The same footage has two scores in {some(differing)}. The model learns their mean.")
+
+    @classmethod
+    def refuse_outliers(cls, rows: Sequence[Row]) -> None:
+        if lines := describe_outliers(rows):
+            raise InputError(
+                f"{count(len(lines), 'score')} would outweigh all the others:\n{bullet_list(lines)}\n"
+                "Correct or empty the cells. If they are right, add --keep-outliers."
+            )
 
     def widths(self) -> dict[str, int]:
         return {"categories": len(self.categories)}
 
-    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+    def examples(self, plain: Example, loaded: LoadedRow) -> list[Example]:
         """`category` is its number, or one past the last if training has no such category."""
         known = self.categories.number(plain.category or "")
         category = np.array([len(self.categories) if known is None else known])
@@ -87,7 +109,8 @@ class ScoreTask(Task):
         return {"score": float(str(np.float32(predictions[0])))}  # the shortest digits that give this float32
 
     def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
-        return [float(video[0].target), self.answer(video, predictions)["score"], float(self.scores.mean())]
+        usual = self._usual_scores[video[0].inputs["category"][0]]
+        return [float(video[0].target), self.answer(video, predictions)["score"], float(usual)]
 
     def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
         return [[example.truth, self.answer([example], [prediction])["score"]]]
@@ -107,25 +130,37 @@ class ScoreTask(Task):
         categories = sorted({each.category or "" for each in outcomes})
         if len(categories) < 2:
             return {}
-        by_category = {
-            name or "(none)": resampling.measure(
-                "rho", cls.figures["spearman"], [each for each in outcomes if (each.category or "") == name]
-            )["rho"]
-            for name in categories
-        }
-        defined = np.clip([rho for rho in by_category.values() if rho is not None], -0.999, 0.999)
-        mean = number(np.tanh(np.arctanh(defined).mean())) if len(defined) else None
+        by_category: dict[str, float | None] = {}
+        on_fishers_scale, weights = [], []
+        for name in categories:
+            members = [each for each in outcomes if (each.category or "") == name]
+            videos, rho = ranked_videos(members), None
+            if videos >= FEWEST_RANKED:
+                rho = resampling.measure("rho", cls.figures["spearman"], members)["rho"]
+            by_category[name or "(none)"] = rho
+            if rho is not None:
+                on_fishers_scale.append(np.arctanh(np.clip(rho, *highest_correlation(videos) * np.array([-1, 1]))))
+                weights.append(videos - 3)  # the inverse of its variance
+        mean = number(np.tanh(np.average(on_fishers_scale, weights=weights))) if weights else None
         return {"spearman_by_category": by_category, "spearman_fisher_mean": mean}
 
     @classmethod
-    def remarks(cls, settings: Mapping[str, Any], test: Metrics) -> list[str]:
-        lines = []
-        if by_category := test.get("spearman_by_category"):
-            listed = ", ".join(f"{name} {shown(by_category, name, 3)}" for name in by_category)
-            lines.append(f"Test Spearman by category: {listed}; Fisher mean {shown(test, 'spearman_fisher_mean', 3)}.")
-        if test["r_l2"] is not None and test["r_l2"] >= test["r_l2_of_mean_score"]:
-            lines.append(
-                "Its errors are no smaller than those of always predicting the mean score. "
-                f"Do not rely on {settings['head']}."
-            )
-        return lines
+    def remarks(cls, test: Metrics) -> list[str]:
+        if not (by_category := test.get("spearman_by_category")):
+            return []
+        listed = ", ".join(f"{name} {shown(by_category, name, 3)}" for name in by_category)
+        return [
+            "Telling the categories apart counts in that Spearman. "
+            f"Within each: {listed}; Fisher mean {shown(test, 'spearman_fisher_mean', 3)}."
+        ]
+
+    @classmethod
+    def is_clearly_above_chance(cls, test: Metrics) -> bool:
+        return is_clear(test, "spearman") and test["spearman"] > 0 and not cls.sign_of_guessing(test)
+
+    @classmethod
+    def sign_of_guessing(cls, test: Metrics) -> str | None:
+        if test["r_l2"] is not None and test["r_l2"] >= HARDLY_SMALLER * test["r_l2_of_mean_score"]:
+            whose = "its category's" if "spearman_by_category" in test else "the"
+            return f"Its errors are hardly smaller, if at all, than those of always predicting {whose} mean score."
+        return None

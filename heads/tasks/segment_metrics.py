@@ -1,13 +1,16 @@
 """Lea et al.'s measures of a segmentation. A video is first reduced to a tally, so that videos can be resampled."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at
+from data_manifests.table import plain_spelling
 from heads.results.intervals import Figure, ratio
 
 OVERLAPS = (10, 25, 50)  # percent
-RIGHT, ROWS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a tally; SEGMENTS counts true and predicted ones
+ROUNDING = 1e-5  # of an overlap, since times have six decimals
+RIGHT, SECONDS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a tally; SEGMENTS counts true and predicted ones
 
 
 def runs_of(labels: np.ndarray) -> np.ndarray:
@@ -16,16 +19,39 @@ def runs_of(labels: np.ndarray) -> np.ndarray:
     return np.stack([firsts, np.append(firsts[1:], len(labels)), labels[firsts]], axis=1).astype(int)
 
 
-def tally(truth: np.ndarray, guess: np.ndarray, background: Sequence[int]) -> np.ndarray:
-    true, said = (runs[~np.isin(runs[:, 2], background)] for runs in map(runs_of, (truth, guess)))
+def tally(truth: Sequence[Segment], answer: Sequence[Segment], background: Collection[str]) -> list[float]:
+    """In continuous time, from the first start to the last end of either. What neither covers is background."""
+    edges = np.unique([seconds for each in [*truth, *answer] for seconds in (each.start, each.end)])
+    centres, lengths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    names = [plain_spelling(name) for name in [BACKGROUND, *(each.label for each in [*truth, *answer])]]
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    left_out = set(map(plain_spelling, background))
+
+    def at_centres(segments: Sequence[Segment]) -> np.ndarray:
+        return labels_at([each._replace(label=plain_spelling(each.label)) for each in segments], centres)
+
+    def actions(segments: Sequence[Segment]) -> np.ndarray:
+        """(actions, 3): start, end and label. Segments of one label that touch are one action."""
+        found: list[list[float]] = []
+        for start, end, label in segments:
+            if (name := plain_spelling(label)) in left_out:
+                continue
+            if found and found[-1][2] == numbers[name] and start <= found[-1][1] + ROUNDING_SECONDS:
+                found[-1][1] = end
+            else:
+                found.append([start, end, numbers[name]])
+        return np.array(found).reshape(-1, 3)
+
+    right = lengths[at_centres(truth) == at_centres(answer)].sum()
+    true, said = actions(truth), actions(answer)
     edit = 100 * (1 - _levenshtein(true[:, 2], said[:, 2]) / max(1, len(true), len(said)))
     hits = np.zeros(len(OVERLAPS))
     for label in np.intersect1d(true[:, 2], said[:, 2]):
         ours, b = said[said[:, 2] == label], true[true[:, 2] == label]
         best, overlap = np.hstack([_best_overlaps(a, b) for a in np.array_split(ours, -(-len(ours) // 256))])
         # A prediction has only its best true segment to claim, and each of those is claimed once.
-        hits += [len(set(best[overlap >= least / 100])) for least in OVERLAPS]
-    return np.array([np.sum(truth == guess), len(truth), edit, len(true) + len(said), *hits])
+        hits += [len(set(best[overlap >= least / 100 - ROUNDING])) for least in OVERLAPS]
+    return list(map(float, [right, lengths.sum(), edit, len(true) + len(said), *hits]))
 
 
 def _best_overlaps(said: np.ndarray, true: np.ndarray) -> np.ndarray:
@@ -52,7 +78,9 @@ def _f1(place: int, least: int) -> Figure:
 
 
 FIGURES = {
-    "accuracy": Figure("accuracy", 1, ratio(RIGHT, ROWS), "percent", "The share of the time that has the right label."),
+    "accuracy": Figure(
+        "accuracy", 1, ratio(RIGHT, SECONDS), "percent", "The share of the time that has the right label."
+    ),
     "edit": Figure("edit", 1, ratio(EDIT, factor=1), "percent", "How well it gets the order of the actions."),
     **{f"f1_{least}": _f1(place, least) for place, least in enumerate(OVERLAPS)},
 }

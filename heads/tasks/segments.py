@@ -1,7 +1,8 @@
-"""When does each action happen? Accuracy over rows, edit score and F1 at three overlaps, in percent."""
+"""When does each action happen? Accuracy over time, edit score and F1 at three overlaps, in percent."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,15 +12,21 @@ from data_manifests import InputError, Manifest, Row
 from data_manifests.options import Options, option
 from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at, read_segments
 from heads.data.examples import Example
-from heads.data.partition import UsedRow
-from heads.results.intervals import Metrics, unweighted
+from heads.data.loading import LoadedRow
+from heads.data.used_rows import UsedRow
+from heads.results.intervals import unweighted
 from heads.results.outcomes import Answer
-from heads.tasks import Loaded, Predictions, Task
+from heads.tasks import Predictions, Task
 from heads.tasks.classes import Classes, listed
 from heads.tasks.segment_metrics import FIGURES, runs_of, tally
+from pipeline.extractors import EXTRACTORS
+from pipeline.extractors.clips import ClipExtractor
 from pipeline.sampling import LATE_END_ALLOWED
+from pipeline.stages import restore_stage
 
 log = logging.getLogger("groupact")
+DENSE_ENOUGH_F1 = 95
+ROWS_IN_A_SHORT_SEGMENT = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class SegmentsTask(Task):
     figures = FIGURES
     main_figure = "f1_50"
     needs_clock = True
+    answers_each_row = True
     prediction_columns = ("start", "end", "prediction")
 
     def __init__(self, train: Sequence[UsedRow], settings: SegmentSettings) -> None:
@@ -61,9 +69,9 @@ class SegmentsTask(Task):
         return {"classes": len(self.classes)}
 
     def described(self) -> dict[str, Any]:
-        return {"labels": self.classes.names, "background": [self.classes.names[each] for each in self.background]}
+        return {"labels": self.classes.names, "background": self._background_names}
 
-    def examples(self, plain: Example, loaded: Loaded) -> list[Example]:
+    def examples(self, plain: Example, loaded: LoadedRow) -> list[Example]:
         """Each row takes the label at its centre. A label that training never saw gets a negative number."""
         times, segments = loaded.arrays["times"], plain.truth or []
         centres = times.mean(axis=1)
@@ -90,7 +98,37 @@ class SegmentsTask(Task):
         return [each._replace(label=self.classes.spelling(each.label))._asdict() for each in video[0].truth]
 
     def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
-        return tally(np.asarray(video[0].target), predictions[0].astype(int), self.background).tolist()
+        """Against the segments themselves, of which the rows' targets may show only some."""
+        answer = [Segment(*cells) for cells in self.prediction_rows(video[0], predictions[0])]
+        return tally(video[0].truth, answer, self._background_names)
+
+    def withheld(self, prediction: np.ndarray, is_unfamiliar: np.ndarray) -> np.ndarray:
+        return np.where(is_unfamiliar, self.classes.number(BACKGROUND) or 0, prediction)
+
+    def limits(self, train: Sequence[Example], loaded: LoadedRow) -> list[str]:
+        """The best that a head can do is to give each row its target."""
+        targets = [np.asarray(each.target) for each in train]
+        best = unweighted(FIGURES["f1_50"].compute, self.tallies(train, targets))
+        if best >= DENSE_ENOUGH_F1:
+            return []
+        actions = [
+            each
+            for example in train
+            for each in example.truth
+            if self.classes.spelling(each.label) not in self._background_names
+        ]
+        short = float(np.percentile([each.end - each.start for each in actions], 5)) if actions else 1.0
+        problem = (
+            f"{loaded.features.name} has too few rows for segments as short as {short:.2g} s: "
+            f"with every row right, F1@50 would be {best:.0f}. {_how_to_get_denser(loaded, short)}"
+        )
+        if all(np.isin(target, self.background).all() for target in targets):
+            raise InputError(problem)
+        return [problem]
+
+    @property
+    def _background_names(self) -> list[str]:
+        return [self.classes.names[each] for each in self.background]
 
     def warn(self, examples: Sequence[Example]) -> None:
         if unseen := [
@@ -109,13 +147,19 @@ class SegmentsTask(Task):
             100 - np.mean([unweighted(FIGURES[name].compute, tallies) for name in ("accuracy", "edit", "f1_50")])
         )
 
-    @classmethod
-    def verdict(cls, settings: Mapping[str, Any], metrics: Metrics) -> list[str]:
-        left_out = f"Edit and F1 leave out {listed(settings['background'])}; --background names others."
-        return [*super().verdict(settings, metrics), left_out]
+
+def _how_to_get_denser(loaded: LoadedRow, short_seconds: float) -> str:
+    features, rate = loaded.features, ROWS_IN_A_SHORT_SEGMENT / short_seconds  # rows a second
+    maker = restore_stage(features).extractor if features.recipe.extractor in EXTRACTORS else None
+    if not isinstance(maker, ClipExtractor):
+        return f"Use features with at least {rate:.2g} rows a second."
+    fps = max(maker.fps, math.ceil(rate))
+    denser = replace(maker, clips=None, stretch=False, centered=True, fps=fps, hop=min(10, int(fps / rate)))
+    name = f"{features.name[:58]}-dense"
+    return f"Make denser ones, and train with --backbone {name}:\n  {loaded.view.command(denser.command(name))}"
 
 
-def _ends_together(segments: list[Segment], times: np.ndarray, loaded: Loaded) -> bool:
+def _ends_together(segments: list[Segment], times: np.ndarray, loaded: LoadedRow) -> bool:
     """Whether labels and rows end within a row of each other. A larger difference is an error, or a background tail."""
     step = float(np.median(np.diff(times[:, 0]))) if len(times) > 1 else float(np.ptp(times))
     imported, excess = loaded.features.imported, segments[-1].end - times[-1, 1]

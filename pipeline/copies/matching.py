@@ -12,6 +12,7 @@ import numpy as np
 from cache.fingerprints import SIDE, Fingerprint
 from pipeline.copies.neighbours import nearest_of_others
 
+VERSION = 1  # raise it when the verdicts change, since caches remember them
 PROBE_SECONDS = 0.5  # between the frames by which suspects are found
 SUSPECTS_FOR_EACH, SHIFTS_TRIED = 3, 4
 SURE_VOTES, MOST_DOUBTFUL_SUSPECTS = 5, 20_000  # before one camera, any two files have a frame that is alike

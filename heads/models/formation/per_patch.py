@@ -9,7 +9,7 @@ from cache.entry import Arrays
 from heads.data.examples import Batch, Example
 from heads.data.roles import PATCHES, Needs
 from heads.models.base import Head, Training
-from heads.models.linear import LinearFit
+from heads.models.linear import LinearFit, blocks_of, spread_over_rows
 from heads.tasks.polygons import PolygonsTask
 from pipeline.sampling import middles
 
@@ -29,7 +29,9 @@ class PerPatch(Head):
         return Needs({"backbone": PATCHES}, _hold)
 
     def prepare(self, train: Sequence[Example]) -> None:
-        self.linear.fit(*map(np.concatenate, zip(*sampled_patches(train), strict=True)))
+        patches, targets = zip(*sampled_patches(train), strict=True)
+        blocks = spread_over_rows(blocks_of(_sampled_frames(train)), list(map(len, patches)))
+        self.linear.fit(np.concatenate(patches), np.concatenate(targets), blocks)
 
     def predict(self, batch: Batch) -> Tensor:
         return self.linear(batch["patches"].flatten(1, 2).float())
@@ -38,11 +40,15 @@ class PerPatch(Head):
 def sampled_patches(train: Sequence[Example]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For some frames, the features and targets of every patch with a vertex and of some without."""
     rng = np.random.default_rng(0)
-    for example in (train[index] for index in np.unique(middles(len(train), FITTED_FRAMES))):
+    for example in _sampled_frames(train):
         assert example.stream
         target = np.asarray(example.target)
         chosen = np.union1d(np.flatnonzero(target[:, 0]), rng.choice(len(target), EMPTY_PATCHES, replace=False))
         yield example.stream(None)["patches"].reshape(len(target), -1)[chosen].astype(np.float32), target[chosen]
+
+
+def _sampled_frames(train: Sequence[Example]) -> list[Example]:
+    return [train[index] for index in np.unique(middles(len(train), FITTED_FRAMES))]
 
 
 def _hold(entries: Mapping[str, Arrays]) -> Arrays:

@@ -4,33 +4,70 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from heads.data.examples import Batch, Example, join_by_time
-from heads.data.roles import CLIPS, Needs
+from heads.data.roles import ANY_BACKBONE, Needs
 from heads.models.base import Head, Training
-from heads.models.linear import LinearFit
+from heads.models.linear import LinearFit, blocks_of
 from heads.tasks.score import ScoreTask
+from heads.tasks.score_levels import Levels
 
 
 class Ridge(Head):
+    """With several categories, a second regression serves the videos whose category is known."""
+
     task_type = ScoreTask
 
     def __init__(self, settings: Training, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
         self.linear = LinearFit(widths["mean"], 1)
+        self.within = WithinCategories(widths["mean"], widths["categories"]) if widths["categories"] > 1 else None
 
     @classmethod
     def needs(cls, settings: Training) -> Needs:
-        return Needs({"backbone": CLIPS}, partial(join_by_time, max_rows=1))
+        return Needs({"backbone": ANY_BACKBONE}, partial(join_by_time, max_rows=1))
 
     def prepare(self, train: Sequence[Example]) -> None:
         self.fit(train)
 
     def fit(self, train: Sequence[Example]) -> np.ndarray:
         """Returns each video's prediction when it is left out."""
-        means, scores = np.stack([each.inputs["mean"] for each in train]), np.array([[each.target] for each in train])
-        return self.linear.fit(means, scores)[:, 0]
+        means, scores = np.stack([each.inputs["mean"] for each in train]), np.array([each.target for each in train])
+        blocks = blocks_of(train)
+        left_out = self.linear.fit(means, scores[:, None], blocks)[:, 0]
+        if not self.within:
+            return left_out
+        return self.within.fit(means, scores, np.array([each.inputs["category"][0] for each in train]), blocks)
 
     def predict(self, batch: Batch) -> Tensor:
-        return self.linear(batch["mean"])[:, 0]
+        scores = self.linear(batch["mean"])[:, 0]
+        if not self.within:
+            return scores
+        categories = batch["category"][:, 0]
+        return torch.where(self.within.spread[categories] > 0, self.within(batch["mean"], categories), scores)
+
+
+class WithinCategories(nn.Module):
+    """Learns how far a score is from its category's mean, in units of that category's spread."""
+
+    mean: Tensor  # for each category, and last for an unknown one
+    spread: Tensor  # zero where nothing is known
+
+    def __init__(self, width: int, categories: int) -> None:
+        super().__init__()
+        self.linear = LinearFit(width, 1)
+        self.register_buffer("mean", torch.zeros(categories + 1))
+        self.register_buffer("spread", torch.zeros(categories + 1))
+
+    def fit(self, features: np.ndarray, scores: np.ndarray, categories: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        levels = Levels.of(scores, categories)
+        self.mean[:-1] = torch.from_numpy(levels.means)
+        self.spread[:-1] = torch.from_numpy(levels.spreads)
+        means, spreads = levels.means[categories], levels.spreads[categories]
+        left_out = self.linear.fit(features, ((scores - means) / spreads)[:, None], blocks)[:, 0]
+        return levels.left_out_means + spreads * left_out
+
+    def forward(self, features: Tensor, categories: Tensor) -> Tensor:
+        return self.mean[categories] + self.spread[categories] * self.linear(features)[:, 0]

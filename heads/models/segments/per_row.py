@@ -9,7 +9,8 @@ from torch import Tensor
 from heads.data.examples import Batch, Example
 from heads.data.roles import CLIPS, Needs
 from heads.models.base import Head, Training
-from heads.models.linear import LinearFit
+from heads.models.calibration import Calibration
+from heads.models.linear import LinearFit, blocks_of, spread_over_rows
 from heads.models.segments.base import hold_rows
 from heads.tasks.segments import SegmentSettings, SegmentsTask
 
@@ -27,8 +28,8 @@ class PerRow(Head):
 
     def __init__(self, settings: PerRowSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        self.classes = widths["classes"]
-        self.linear = LinearFit(widths["rows"], self.classes)
+        self.linear = LinearFit(widths["rows"], widths["classes"])
+        self.calibration = Calibration(widths["classes"])
 
     @classmethod
     def needs(cls, settings: PerRowSettings) -> Needs:
@@ -37,7 +38,9 @@ class PerRow(Head):
     def prepare(self, train: Sequence[Example]) -> None:
         step = -(-sum(len(each.inputs["rows"]) for each in train) // MAX_FITTED_ROWS)
         rows = np.concatenate([each.inputs["rows"][::step] for each in train], dtype=np.float32)
-        self.linear.fit(rows, np.eye(self.classes)[np.concatenate([np.asarray(each.target)[::step] for each in train])])
+        labels = [np.asarray(each.target)[::step] for each in train]
+        blocks = spread_over_rows(blocks_of(train), list(map(len, labels)))
+        self.calibration.fit(self.linear, rows, np.concatenate(labels), blocks)
 
     def predict(self, batch: Batch) -> Tensor:
-        return self.linear(batch["rows"]).argmax(-1)
+        return self.calibration(self.linear(batch["rows"])).argmax(-1)

@@ -43,9 +43,9 @@ class Sstda(Segmenter):
         own = Undoable("it does not adapt to the test videos, as its authors' code does", "adapt_to", "test")
         return Preset({}, [*super().fit_preset(name, settings, features).departures, own])
 
-    @property
-    def adapts_to(self) -> str | None:
-        return self.settings.adapt_to
+    @classmethod
+    def adapts_to(cls, settings: SstdaSettings) -> str | None:
+        return settings.adapt_to
 
     def adapt(self, unlabelled: Sequence[Example]) -> None:
         self._unlabelled = unlabelled

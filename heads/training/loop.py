@@ -18,12 +18,13 @@ import torch
 from cache.files import write_bytes
 from data_manifests import InputError
 from heads import distributed
-from heads.data.examples import Example, batches
+from heads.data.examples import Example
 from heads.models.base import Head, Training
-from heads.runs import History
-from heads.stepping import NOTE_EVERY_SECONDS, Diverged, Stepper
-from heads.tasks import Predictions, Task
-from pipeline.devices import keep_freed_memory, working_on
+from heads.models.predicting import Diverged, predict
+from heads.runs.folder import History
+from heads.tasks import Task
+from heads.training.steps import NOTE_EVERY_SECONDS, Stepper
+from pipeline.devices import keep_freed_memory
 
 log = logging.getLogger("groupact")
 CHECKPOINT_SHARE = 0.05  # of the time, at most: an epoch is saved unless it is that much quicker than saving
@@ -51,7 +52,7 @@ def fit(
     if settings.batch_size < distributed.processes():
         raise InputError(f"--batch-size is that of all processes together. Make it at least {distributed.processes()}.")
     keep_freed_memory()
-    val, is_first = () if distributed.rank() else val, not distributed.rank()
+    is_first = distributed.rank() == 0
     optimiser = _optimiser(head, settings)
     history, best = History(), copy.deepcopy(head.state_dict())
     stepper = Stepper(head, settings, optimiser, device)
@@ -61,17 +62,24 @@ def fit(
         history, best = History(**saved["history"]), saved["best"]
         log.info(f"Resuming after epoch {len(history.losses)}")
     elif val:
-        history.val_errors.append(task.error(val, predict(head, val, device)))
+        history.val_errors.append(_val_error(head, task, val, device, batch_size=1))
 
     started = noted_at = next_save = time.monotonic()
     first = len(history.losses) + 1
     for epoch in range(first, settings.epochs + 1):
         torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so that resuming is exact
-        history.losses.append(stepper.epoch(train, history.losses))
-        if val:
-            history.val_errors.append(
-                task.error(val, predict(head, val, device, min(head.prediction_batch, stepper.piece)))
-            )
+        try:
+            loss = stepper.epoch(train, history.losses)
+            if val:
+                history.val_errors.append(
+                    _val_error(head, task, val, device, min(head.prediction_batch, stepper.piece))
+                )
+        except Diverged:
+            if not val or history.chosen_epoch == 0:  # then no epoch is known to be good
+                raise
+            history.diverged_in = epoch
+            break
+        history.losses.append(loss)
         if not val:
             history.chosen_epoch = epoch
         elif history.val_errors[epoch] < history.val_errors[history.chosen_epoch]:
@@ -93,14 +101,19 @@ def fit(
     return history
 
 
-def predict(head: Head, examples: Sequence[Example], device: torch.device, batch_size: int = 1) -> Predictions:
-    """One at a time, a video's result does not depend on the others, not even in its last digit."""
-    head.eval()
-    with torch.no_grad(), working_on(device):
-        outputs = [head.predict(batch).cpu() for batch in batches(examples, batch_size, device)]
-    if not all(output.isfinite().all() for output in outputs):
-        raise Diverged("The head's predictions are not finite. Train with a lower --lr.")
-    return [each for output in outputs for each in output.double().numpy()]
+def _val_error(head: Head, task: Task, val: Sequence[Example], device: torch.device, batch_size: int) -> float:
+    """The first process measures it, and all learn it, so that they agree on the best epoch."""
+
+    def measured() -> float | Diverged:
+        try:
+            return task.error(val, predict(head, val, device, batch_size))
+        except Diverged as error:
+            return error
+
+    error = distributed.on_first(measured)
+    if isinstance(error, Diverged):
+        raise error
+    return error
 
 
 def _optimiser(head: Head, settings: Training) -> torch.optim.Optimizer:

@@ -6,8 +6,8 @@ from typing import Any
 
 from cache.store import FeatureSet
 from data_manifests import InputError
-from heads.models import GOAT_REGRESSORS, HEADS
-from heads.models.base import Head, Preset, Training, Undoable
+from heads.models import GOAT_REGRESSORS, head_named
+from heads.models.base import STEP_OPTIONS, Head, Preset, Training, Undoable
 
 Features = Mapping[str, FeatureSet]
 
@@ -32,19 +32,18 @@ class Choices:
         return cls(regressor, preset, options)
 
     def __post_init__(self) -> None:
-        if self.head not in HEADS:
-            raise InputError(
-                f"There is no head {self.head!r}. Choose from: goat, {', '.join(HEADS)}. "
-                "If it is your own, name its file with --plugin FILE."
-            )
         self.head_type.settings_type.check_names(self.options, self.head)
+        if not self.head_type.has_loss() and (idle := [name for name in self.options if name in STEP_OPTIONS]):
+            raise InputError(
+                f"{self.head} is solved at once, without gradient steps, so {idle[0]} would do nothing. Leave it out."
+            )
         if self.preset is not None and self.preset not in self.head_type.presets:
             known = ", ".join(self.head_type.presets) or "none"
             raise InputError(f"{self.head} has no preset {self.preset!r}. Its presets: {known}.")
 
     @property
     def head_type(self) -> type[Head]:
-        return HEADS[self.head]
+        return head_named(self.head)
 
     def settings(self, features: Features | None = None) -> Training:
         """Without `features`, as far as they can be known before those are found."""

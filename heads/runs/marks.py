@@ -13,7 +13,7 @@ from heads.data.examples import Example, averaged_down, batches, side_by_side
 from heads.data.roles import backbone_roles
 from heads.models.goat import CLIPS
 from heads.models.score.ridge import Ridge
-from heads.trained import Trained
+from heads.runs.model import Model
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,14 @@ class Marks:
 
 
 @torch.no_grad()
-def marks_of(trained: Trained, view: CacheView, row: Row, video: Sequence[Example]) -> Marks:
-    example, head = video[0], trained.model.head.eval()
+def marks_of(model: Model, view: CacheView, row: Row, video: Sequence[Example], with_attention: bool) -> Marks:
+    """The attention of a network that learnt nothing is noise, which would look like an explanation."""
+    example, head = video[0], model.head.eval()
     assert example.times is not None
-    explained = head.explain(next(batches([example], 1, trained.device)))
+    explained = head.explain(next(batches([example], 1, model.device)))
     seen = {name: each.float().cpu().numpy() for name, each in explained.items()}
+    if not with_attention:
+        seen = {name: each for name, each in seen.items() if name == "representation"}
     times = example.times if example.times.any() else np.add.outer(np.arange(len(example.times)), [0.0, 1.0])
     marks = Marks(edges=seen.get("actor_edges"), representation=seen.get("representation"))
     if "actors.boxes" in example.inputs:
@@ -47,16 +50,16 @@ def marks_of(trained: Trained, view: CacheView, row: Row, video: Sequence[Exampl
     if "time_attention" in seen:
         seconds = averaged_down(times, len(seen["time_attention"])).mean(axis=1)
         marks = replace(marks, time_attention=Timed(seconds, seen["time_attention"]))
-    if "attention" in seen and (draw := trained.needs.draw):
+    if "attention" in seen and (draw := model.needs.draw):
         rows, firsts = np.unique(draw.pick(len(times), None), return_index=True)
         marks = replace(marks, attention=Timed(times[rows].mean(axis=1), seen["attention"][firsts]))
-    if isinstance(ridge := trained.model.baseline, Ridge):
-        backbones = [view.read(trained.features[role], row.id) for role in backbone_roles(trained.features)]
+    if isinstance(ridge := model.baseline, Ridge):
+        backbones = [view.read(model.features[role], row.id) for role in backbone_roles(model.features)]
         clips = averaged_down(side_by_side(backbones)["features"], CLIPS)
-        scores = ridge.predict({"mean": torch.from_numpy(clips).float().to(trained.device)}).cpu().numpy()
-        marks = replace(marks, moment_scores=Timed(averaged_down(times, CLIPS).mean(axis=1), scores))
-    if (guide := trained.guide) and guide.model.task.column == "polygons":
-        finder = Trained(guide.model, guide.run.settings(), guide.model.features, None, trained.device)
-        frames = finder.examples(view, [replace(row, split=None)], {}, consent=lambda _: False)
-        marks = replace(marks, polygons=finder.answer(frames)["polygons"])
+        moments = {"mean": clips.astype(np.float32), "category": np.tile(example.inputs["category"], (len(clips), 1))}
+        scores = ridge.predict({name: torch.from_numpy(each).to(model.device) for name, each in moments.items()})
+        marks = replace(marks, moment_scores=Timed(averaged_down(times, CLIPS).mean(axis=1), scores.cpu().numpy()))
+    if (guide := model.guide) and guide.task.column == "polygons":
+        frames = guide.new_examples(view, [row], consent=lambda _: False)
+        marks = replace(marks, polygons=guide.answer(frames)["polygons"])
     return marks

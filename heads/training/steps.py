@@ -13,17 +13,14 @@ from data_manifests import InputError
 from heads import distributed
 from heads.data.examples import Batch, Example, batches
 from heads.models.base import Head, Training
-from heads.schedules import learning_rate
+from heads.models.predicting import Diverged
+from heads.training.schedules import learning_rate
 from pipeline.devices import is_out_of_memory, pick_dtype
 
 log = logging.getLogger("groupact")
 NOTE_EVERY_SECONDS = 15
 
 Part = tuple[Batch, int]  # this process's part of a batch, and the videos in the whole of it
-
-
-class Diverged(InputError):
-    """These settings give numbers that are not finite."""
 
 
 class _Loss(nn.Module):

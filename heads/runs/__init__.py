@@ -1,0 +1,5 @@
+"""A run: its description, its folder, its results and its model."""
+
+from heads.runs.run import Run
+
+__all__ = ["Run"]

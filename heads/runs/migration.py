@@ -1,0 +1,61 @@
+"""Runs of format 1, as they would be in today's format. Their folders are never changed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cache.files import read_json
+from data_manifests.segments import Segment
+from heads.data.kinship import Kinship
+from heads.results.outcomes import Outcome
+from heads.runs.description import Description
+from heads.tasks.segment_metrics import tally
+
+NEW_TENSORS = (".within.", ".calibration.")  # as they are before fitting, these change no prediction
+
+
+def settings_from_format_1(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A series had only some of its members' fields."""
+    if "members" not in saved:
+        return saved
+    first = read_json(folder / Path(saved["members"][0]).name / "settings.json")
+    own = {name: value for name, value in saved.items() if name != "rows_key"}
+    return first | own | {"fold": None}
+
+
+def outcomes_from_format_1(outcomes: Sequence[Outcome], description: Description) -> list[Outcome]:
+    """They knew neither their unit nor their fold, and segments were scored only at the rows' centres."""
+    units = Kinship().units(description.rows, {row.id: row.source for row in description.rows})
+    migrated = []
+    for outcome in outcomes:
+        fold = int(outcome.run.split("-")[1]) if description.folds else description.fold
+        outcome = replace(outcome, unit=units[outcome.id], fold=fold if outcome.split == "test" else None)
+        if description.task == "segments":
+            truth, answer, baseline = (
+                [Segment(**each) for each in segments]
+                for segments in (outcome.truth, outcome.answer["segments"], outcome.baseline_answer["segments"])
+            )
+            outcome = replace(
+                outcome,
+                tally=tally(truth, answer, description.background),
+                baseline_tally=tally(truth, baseline, description.background),
+            )
+        migrated.append(outcome)
+    return migrated
+
+
+def tensors_from_format_1(
+    saved: Mapping[str, torch.Tensor], unfitted: Mapping[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """A linear classifier had one slope for all classes, its `sharpness`."""
+    tensors = {name: each for name, each in unfitted.items() if any(part in name for part in NEW_TENSORS)}
+    for name, tensor in saved.items():
+        slope = name.removesuffix("sharpness") + "calibration.slope"
+        if name.endswith(".sharpness") and slope in unfitted:
+            tensors[slope] = tensor.expand_as(unfitted[slope])
+        else:
+            tensors[name] = tensor
+    return tensors

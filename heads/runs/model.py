@@ -1,0 +1,179 @@
+"""A run's model: its head, the linear baseline beside it, and all that they need to answer for a manifest's rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from cache.entry import Arrays
+from cache.store import FeatureSet
+from cache.view import CacheView
+from data_manifests import InputError, Row
+from heads.data.examples import Example, by_video, collate
+from heads.data.inputs import Consent, Inputs
+from heads.data.loading import LoadedRow, Loader, widths_of
+from heads.data.roles import Needs
+from heads.models import head_named
+from heads.models.base import Head
+from heads.models.predicting import predict
+from heads.results.outcomes import Answer, Outcome
+from heads.runs.description import Description
+from heads.runs.familiarity import Familiarity
+from heads.runs.folder import RunFolder
+from pipeline.devices import pick_device, working_on
+from pipeline.stages import with_weights
+
+
+@dataclass(frozen=True)
+class Output:
+    """A head's prediction for one example, without what it says of unfamiliar footage."""
+
+    prediction: np.ndarray
+    is_unfamiliar: bool  # for the most part
+
+
+class Model(nn.Module):
+    def __init__(self, description: Description, device: torch.device, guide: "Model | None" = None) -> None:
+        """Untrained, and on the CPU until it is moved."""
+        super().__init__()
+        head_type = head_named(description.network)
+        self.description, self.device, self.features = description, device, description.features
+        self.settings = head_type.settings_type(**description.options)
+        self.task = head_type.task_type(description.rows_of("train"), self.settings)
+        widths, baseline_type = description.widths | self.task.widths(), head_named(self.task.baseline)
+        self.head = head_type.build(self.settings, widths, self.features["backbone"])
+        self.baseline = baseline_type(baseline_type.settings_type(), widths)
+        self.familiarity = Familiarity.from_arrays({})
+        self.sketches: np.ndarray | None = None  # of each of the description's rows, to know their copies by
+        self._guides = [guide]  # in a list, where it is not taken for a part of this model's weights
+
+    @classmethod
+    def load(cls, run_path: Path, device: str | None = None) -> "Model":
+        folder = RunFolder(run_path)
+        if members := folder.description.members:
+            raise InputError(f"{run_path} holds several runs. Name one, such as {run_path / members[0]}.")
+        guide = cls.load(folder.guide_path, device) if folder.description.guide_run else None
+        model = cls(folder.description, pick_device(device), guide)
+        folder.load_weights(model)
+        training_set = folder.read_training_set()
+        model.familiarity, model.sketches = Familiarity.from_arrays(training_set), training_set.get("sketches")
+        return model.to(model.device).eval()
+
+    def save(self, folder: RunFolder) -> None:
+        assert self.sketches is not None
+        folder.save_model(self, vars(self.familiarity) | {"sketches": self.sketches})
+
+    @property
+    def guide(self) -> "Model | None":
+        return self._guides[0]
+
+    @property
+    def needs(self) -> Needs:
+        return self.head.needs(self.settings).joining(self.features)
+
+    @property
+    def features_read(self) -> dict[str, FeatureSet]:
+        """Those that a video needs once training is over."""
+        return {role: each for role, each in self.features.items() if not self.needs.roles[role].training_only}
+
+    def use_weights(self, files: Sequence[Path], view: CacheView) -> None:
+        """Files that stand in for a backbone's weights that have moved."""
+        self.features = with_weights(self.features, files, view)
+
+    def cached(self, view: CacheView, rows: Sequence[Row]) -> list[Row]:
+        """Those whose inputs are all at hand."""
+        gaps = {row.id for features in self.features_read.values() for row in view.missing(features, rows)}
+        if self.needs.draw and self.needs.draw.from_video:
+            gaps |= view.sources.absent.keys()
+        return [row for row in rows if row.id not in gaps]
+
+    def load_rows(self, view: CacheView, rows: Sequence[Row], consent: Consent) -> dict[str, LoadedRow]:
+        """Of rows outside training. `consent` is asked if an entry turns out to be damaged."""
+        inputs = Inputs(view, rows, self.needs, consent, str(self.device))
+        embed = self.guide.embed if self.guide else None
+        loaded = Loader(inputs, self.features_read, self.task.needs_clock, embed).load()
+        widths_of([each.example for each in loaded.values()], self.description.widths)
+        return loaded
+
+    def examples(
+        self,
+        rows: Sequence[Row],
+        loaded: Mapping[str, LoadedRow],
+        truths: Mapping[str, Any],
+        units: Mapping[str, str],
+    ) -> list[Example]:
+        """The last three are by id. In prediction there are no truths and no units."""
+        examples = []
+        for row in rows:
+            own = loaded[row.id]
+            plain = replace(own.example, split=row.split or "", truth=truths.get(row.id), unit=units.get(row.id, ""))
+            if row.split != "train":
+                plain = replace(plain, extra_target=None)
+            examples += self.task.examples(plain, own)
+        self.task.warn(examples)
+        self.head.check(examples)
+        return examples
+
+    def new_examples(self, view: CacheView, rows: Sequence[Row], consent: Consent) -> list[Example]:
+        """Of rows whose splits and targets do not matter."""
+        rows = [replace(row, split=None) for row in rows]
+        return self.examples(rows, self.load_rows(view, rows, consent), truths={}, units={})
+
+    def outputs(self, examples: Sequence[Example]) -> list[Output]:
+        return self._outputs_of(self.head, examples)
+
+    def answer(self, video: Sequence[Example], outputs: Sequence[Output] | None = None) -> Answer:
+        outputs = outputs or self.outputs(video)
+        answer = self.task.answer(video, [each.prediction for each in outputs])
+        return answer | {"unfamiliar": any(each.is_unfamiliar for each in outputs)}
+
+    def outcomes(self, view: CacheView, examples: Sequence[Example], outputs: Sequence[Output]) -> list[Outcome]:
+        """Of the videos that are not in training."""
+        places = [place for place, each in enumerate(examples) if each.split != "train"]
+        held_out, outputs = [examples[place] for place in places], [outputs[place] for place in places]
+        frameless = [replace(each, stream=None) for each in held_out] if self.needs.draw else held_out
+        linear = self._outputs_of(self.baseline, frameless)
+        in_fold = {row.id for row in self.description.rows_of("test")}
+        outcomes = []
+        for (video, ours), (_, theirs) in zip(by_video(held_out, outputs), by_video(held_out, linear), strict=True):
+            first, source = video[0], view.sources.known.get(video[0].id)
+            outcome = Outcome(
+                id=first.id,
+                split=first.split,
+                truth=self.task.shown_truth(video),
+                answer=self.answer(video, ours),
+                tally=self.task.tally(video, [each.prediction for each in ours]),
+                baseline_answer=self.answer(video, theirs),
+                baseline_tally=self.task.tally(video, [each.prediction for each in theirs]),
+                group=first.group,
+                category=first.category,
+                content=source.key if source else None,
+                unit=first.unit,
+                fold=self.description.fold if first.id in in_fold else None,
+            )
+            outcomes.append(outcome)
+        return outcomes
+
+    @torch.no_grad()
+    def embed(self, arrays: Arrays) -> Arrays:
+        """As another run's guide: from an entry of its own backbone, a vector for each row."""
+        times = arrays["times"]
+        held = self.needs.hold({"backbone": arrays})
+        batch = {name: torch.from_numpy(array)[None] for name, array in arrays.items() if name != "times"}
+        batch |= collate([Example("", "", None, np.zeros(len(times), int), held)])
+        with working_on(self.device):
+            features = self.head.embed({name: tensor.to(self.device) for name, tensor in batch.items()})  # type: ignore[operator]
+        return {"features": features.cpu().numpy(), "times": times}
+
+    def _outputs_of(self, head: Head, examples: Sequence[Example]) -> list[Output]:
+        if not examples:
+            return []
+        flags = self.familiarity.unfamiliar(examples, self.task.answers_each_row)
+        return [
+            Output(self.task.withheld(prediction, own), bool(own.mean() > 0.5))
+            for prediction, own in zip(predict(head, examples, self.device), flags, strict=True)
+        ]

@@ -1,0 +1,104 @@
+"""A finished run's results, which need neither its model nor its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cache.files import read_json
+from data_manifests import InputError
+from heads.results.intervals import MIN_VIDEOS_FOR_INTERVAL, Metrics
+from heads.results.outcomes import Outcome
+from heads.results.verdict import cautions, verdict_on
+from heads.runs.description import FORMAT_VERSION, Description
+from heads.runs.folder import History, RunFolder
+from heads.runs.migration import outcomes_from_format_1
+from heads.tasks import Task
+from heads.tasks.classes import listed
+from heads.tasks.table import TASKS
+
+
+@dataclass(frozen=True)
+class Run:
+    """One of several seeds or folds has `members`, each a run of its own."""
+
+    path: Path
+    description: Description
+    metrics: Metrics
+    outcomes: list[Outcome]
+    history: History = field(default_factory=History)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Run":
+        folder = RunFolder(Path(path))
+        description = folder.description
+        folder.require_finished()
+        try:
+            metrics = read_json(folder.path / "metrics.json")
+            outcomes = [Outcome(**each) for each in read_json(folder.path / "outcomes.json")]
+            history = History(**read_json(folder.path / "history.json"))
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"A file of the run {path} is missing or damaged ({error}). Train it again.") from None
+        if folder.format_version < FORMAT_VERSION:
+            outcomes = outcomes_from_format_1(outcomes, description)
+            metrics = metrics_of(description, outcomes)
+        return cls(folder.path, description, metrics, outcomes, history)
+
+    @property
+    def head(self) -> str:
+        return self.description.head
+
+    @property
+    def task(self) -> type[Task]:
+        return TASKS[self.description.task]
+
+    @property
+    def members(self) -> list[Path]:
+        return [self.path / Path(name).name for name in self.description.members]
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def has_learnt(self) -> bool:
+        """Whether its network's attention means anything: steps improved on its start, and it beats chance."""
+        if self.history.chosen_epoch == 0:
+            return False
+        test = self.metrics.get("test")
+        return not test or test["videos"] < MIN_VIDEOS_FOR_INTERVAL or self.task.is_clearly_above_chance(test)
+
+    def cautions(self) -> list[str]:
+        return cautions(self.head, self.task, self.metrics)
+
+    def verdict(self) -> list[str]:
+        """What the figures come to, in sentences."""
+        lines = verdict_on(self.head, self.task, self.metrics) + self.history.limits
+        if self.description.background:
+            lines.append(f"Edit and F1 leave out {listed(self.description.background)}; --background names others.")
+        if (split := self.description.adapts_to) in ("val", "test"):
+            lines.append(f"This run is transductive: it saw the {split} videos, without their labels, in training.")
+        if folds := self.description.folds:
+            lines.append(f"Each of {folds} folds was held out in turn, so every video in them is tested once.")
+        if self.members:
+            return [*lines, f"Each figure is the mean of {len(self.members)} runs, +/- their standard deviation."]
+        return lines + self._on_training()
+
+    def _on_training(self) -> list[str]:
+        history = self.history
+        if not history.losses:
+            return []
+        if not history.val_errors:
+            return ["No val split was held out, so the last epoch was kept."]
+        lines = [f"Epoch {history.chosen_epoch} of {len(history.losses)} was chosen on val."]
+        if history.chosen_epoch == 0:
+            lines.append("Training did not improve on the starting point.")
+        if history.diverged_in:
+            lines.append(f"Training diverged in epoch {history.diverged_in}, and ended there. Try a lower --lr.")
+        return lines
+
+
+def metrics_of(description: Description, outcomes: Sequence[Outcome]) -> Metrics:
+    metrics = TASKS[description.task].metrics(outcomes)
+    if description.adapts_to in metrics:
+        metrics[description.adapts_to]["transductive"] = True
+    return metrics

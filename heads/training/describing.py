@@ -1,0 +1,68 @@
+"""From a request and its data to the description of each run."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from importlib.metadata import version
+
+import numpy as np
+
+from cache.recipe import key_of
+from data_manifests import Row
+from heads.data.inputs import imports_of
+from heads.data.kinship import named_part_of
+from heads.data.loading import widths_of
+from heads.data.used_rows import UsedRow
+from heads.runs.description import Description, Location
+from heads.runs.folder import WEIGHTS
+from heads.training.data_set import DataSet
+from heads.training.request import Request
+
+LIBRARIES = ("groupact", "torch", "numpy", "scipy")
+
+
+def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> Description:
+    view, choices, head_type = request.view, request.choices, request.choices.head_type
+    settings, rows = choices.settings(data.features), data.parts[fold - 1 if fold else 0]
+    used = [_used(request, data, row) for row in rows]
+    task = head_type.task_type([row for row in used if row.split == "train"], settings)
+    return Description(
+        head=request.head,
+        network=choices.head,
+        options=asdict(settings),
+        preset=choices.preset,
+        departures=choices.departures(data.features),
+        seed=seed,
+        fold=fold,
+        task=task.column,
+        target=request.target or task.column,
+        features=data.features,
+        guide_run=view.cache.digests.of_weights(request.guide_run / WEIGHTS) if request.guide_run else None,
+        rows=used,
+        command=request.command(data.features),
+        manifest=Location.of(view.manifest.path),
+        cache=Location.of(view.cache.root),
+        versions={name: version(name) for name in LIBRARIES},
+        widths=widths_of(each.example for each in data.loaded.values()),
+        typical_seconds=_typical_seconds(data, rows),
+        adapts_to=head_type.adapts_to(settings),
+        keeps_outliers=request.keep_outliers,
+        **task.described(),
+    )
+
+
+def _used(request: Request, data: DataSet, row: Row) -> UsedRow:
+    task, truth = request.choices.head_type.task_type, data.truths[row.id]
+    return replace(
+        UsedRow.of(row, task.remembered(truth), data.sources[row.id]),
+        truth_key=key_of(repr([truth, data.loaded[row.id].example.extra_target]), length=12),
+        imports=imports_of(request.view, data.features, row.id),
+        named_part=named_part_of(row) if data.features["backbone"].imported else None,
+    )
+
+
+def _typical_seconds(data: DataSet, rows: Sequence[Row]) -> float:
+    """The training videos' median length. Rows lie evenly, so the last is as far from the end as the first is in."""
+    lengths = [
+        data.loaded[row.id].arrays["times"][[0, -1]].sum() / 2 - 2 * row.start for row in rows if row.split == "train"
+    ]
+    return round(max(0.0, float(np.median(lengths))), 2)

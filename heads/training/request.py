@@ -1,0 +1,53 @@
+"""What a user asks `heads train` for."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cache.store import FeatureSet
+from cache.view import CacheView
+from data_manifests.options import flag
+from heads.data.inputs import Consent
+from heads.data.roles import backbone_roles
+from heads.training.choices import Choices
+from pipeline.plugins import source_file
+
+
+@dataclass(frozen=True)
+class Request:
+    view: CacheView
+    head: str
+    options: Mapping[str, object]  # as they were given
+    choices: Choices
+    names: Mapping[str, str]  # of the features, by role
+    target: str | None
+    guide_run: Path | None
+    seed: int
+    seeds: int
+    folds: int | None
+    keep_outliers: bool
+    device: str | None
+    consent: Consent
+    with_report: bool
+
+    def command(self, features: Mapping[str, FeatureSet]) -> str:
+        """The one that makes the same run again."""
+        handles = {role: each.handle for role, each in features.items() if role in self.names}
+        backbone = "+".join(handles.pop(role) for role in backbone_roles(self.names))
+        values = {**handles, "backbone": backbone, "guide_run": self.guide_run, "target": self.target}
+        values |= {"preset": self.choices.preset, "seed": str(self.seed or ""), "folds": str(self.folds or "")}
+        words = ["heads", "train", self.head]
+        for name, value in values.items():
+            if value:
+                words += [flag(name), str(value)]
+        if self.seeds > 1:
+            words += ["--seeds", str(self.seeds)]
+        if self.keep_outliers:
+            words.append("--keep-outliers")
+        for name, option in sorted(self.options.items()):
+            words += ["--set", f"{name}={option}"]
+        head_type = self.choices.head_type
+        if not head_type.__module__.startswith("heads.") and (plugin := source_file(head_type)):
+            words += ["--plugin", str(plugin)]
+        return self.view.command(shlex.join(words))
