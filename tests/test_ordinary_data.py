@@ -78,6 +78,8 @@ def test_a_timeline_has_no_event_where_the_screen_is_black(scenes):
     assert [(each["start"], each["end"], each["label"]) for each in answer["segments"]] == [
         (6, 8, LABELS[2]),
     ]
+    (overlapping,) = json.loads(succeed("heads predict run match.mp4 --timeline --json").stdout)
+    assert [each["start"] for each in overlapping["segments"]] == [6.5]
     (line,) = csv.DictReader(
         io.StringIO(succeed("heads predict run match.mp4 --timeline --start 2 --end 6 --csv").stdout)
     )

@@ -126,6 +126,8 @@ def _context(run: Run, answers: Sequence[Mapping[str, Any]]) -> tuple[dict[str, 
         notes.append(
             f"{count(unfamiliar, 'video')} looked unfamiliar, unlike any in training. Trust no answer for those."
         )
+    if any(window["unfamiliar"] for each in answers for window in each.get("windows", [])):
+        notes.append("Stretches of unfamiliar footage have no segment.")
     if not run.description.training_range:
         return {}, notes
     (low, high), error = run.description.training_range, split and run.metrics[split]["mae"]

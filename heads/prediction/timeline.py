@@ -12,6 +12,7 @@ from data_manifests import InputError, Row
 from heads.results.outcomes import Answer
 from heads.runs.model import Model
 from pipeline.frame_reading import opened
+from pipeline.sampling import TIME_TOLERANCE
 
 SHORTEST_SECONDS, MOST_WINDOWS = 0.04, 100_000
 
@@ -63,6 +64,7 @@ def joined(windows: Sequence[Row], answers: Sequence[Answer]) -> Answer:
     spans = np.array([[row.start, row.end] for row in windows], float)
     centres = spans.mean(axis=1)
     edges = np.concatenate([spans[0, :1], (centres[1:] + centres[:-1]) / 2, spans[-1, 1:]]).round(6)
+    answers = _with_doubtful_neighbours(spans, answers)
     labels = [None if answer["unfamiliar"] else answer["label"] for answer in answers]
     segments = []
     for label, run in itertools.groupby(range(len(answers)), labels.__getitem__):
@@ -72,4 +74,17 @@ def joined(windows: Sequence[Row], answers: Sequence[Answer]) -> Answer:
             span = {"start": float(edges[places[0]]), "end": float(edges[places[-1] + 1])}
             segments.append(span | {"label": label, "probability": probability})
     listed = [{"start": row.start, "end": row.end, **answer} for row, answer in zip(windows, answers, strict=True)]
-    return {"segments": segments, "windows": listed, "unfamiliar": labels.count(None) > len(labels) / 2}
+    return {"segments": segments, "windows": listed, "unfamiliar": not segments}
+
+
+def _with_doubtful_neighbours(spans: np.ndarray, answers: Sequence[Answer]) -> list[Answer]:
+    """A window whose centre lies in an unfamiliar one is half of that footage, though its mean may look usual."""
+    centres, marked = spans.mean(axis=1), list(answers)
+    for (start, end), answer in zip(spans, answers, strict=True):
+        if not answer["unfamiliar"]:
+            continue
+        first, stop = np.searchsorted(centres, [start - TIME_TOLERANCE, end + TIME_TOLERANCE])
+        for place in range(first, stop):
+            even = dict.fromkeys(answer["probabilities"], round(1 / len(answer["probabilities"]), 6))
+            marked[place] = answers[place] | {"probabilities": even, "unfamiliar": True}
+    return marked

@@ -16,7 +16,7 @@ from pipeline.sampling import middles
 
 SPREAD_REFERENCES, UNUSUAL_REFERENCES, MOST_CANDIDATES = 800, 200, 8000  # training vectors
 FEWEST_VECTORS = 8  # fewer say nothing of what is usual
-MARGIN = 2.0  # the limit is this many times as far beyond the median distance as an unusual one is
+MARGIN = 2.5  # the limit is this many times as far beyond the median distance as an unusual one is
 UNUSUAL_VIDEO, UNUSUAL_ROW = 0.95, 0.99  # quantiles; a segmenter's rare events are among its unusual rows
 LEAST_LIMIT = 1.2  # times the median distance
 FEW_UNITS = 4
