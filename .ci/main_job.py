@@ -37,7 +37,7 @@ def gather_videos(folder: Path, footage: Path | None) -> list[str]:
         return [Path(shutil.copy(video, folder)).name for video in sorted(footage.iterdir())[: VIDEOS + 1]]
     import numpy as np
 
-    from heads.demo_videos import TEAM_SIZE, write_routine
+    from heads.demo.videos import TEAM_SIZE, write_routine
 
     names = [f"{number}.mp4" for number in range(VIDEOS + 1)]
     for number, name in enumerate(names):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import command, manifest_of, seeded_or_real_weights
-from cache.digests import SETTLE_SECONDS
+from cache.identity.digests import SETTLE_SECONDS
 from cache.store import Cache
 from cache.view import CacheView
 from data_manifests import read_manifest

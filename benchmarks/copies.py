@@ -9,7 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from cache.features import open_view
-from cache.fingerprints import SIDE, Fingerprint, file_key
+from cache.identity.fingerprints import SIDE, Fingerprint, file_key
 from data_manifests import read_manifest
 from data_manifests.table import write_table
 from pipeline.copies.fingerprinting import take_missing_fingerprints

@@ -34,8 +34,8 @@ SIMULATED = {"score": _scores, "label": _labels, "segments": _segments}
 
 
 def covered(task: str, groups: int, size: int, sets: int) -> dict[str, float]:
-    """For each figure, and for the main one's difference between two models."""
-    rng, main = np.random.default_rng(0), TASKS[task].main_figure
+    """For each metric, and for the main one's difference between two models."""
+    rng, main = np.random.default_rng(0), TASKS[task].main_metric
 
     def two_models(groups: int) -> list[np.ndarray]:
         def noise() -> np.ndarray:
@@ -44,23 +44,23 @@ def covered(task: str, groups: int, size: int, sets: int) -> dict[str, float]:
         truth, error = noise(), noise()
         return [SIMULATED[task](noise, each, truth) for each in (error, 0.8 * error + 0.9 * noise())]
 
-    def outcomes_of(tallies: np.ndarray) -> list[Outcome]:
-        return [Outcome(str(n), "test", 0, {}, list(each), {}, [], str(n // size)) for n, each in enumerate(tallies)]
+    def outcomes_of(statistics: np.ndarray) -> list[Outcome]:
+        return [Outcome(str(n), "test", 0, {}, list(each), {}, [], str(n // size)) for n, each in enumerate(statistics)]
 
     population = two_models(POPULATION // size)
-    figures = TASKS[task].figures_of(outcomes_of(population[0][:1]))
-    true = {name: unweighted(figure.compute, population[0]) for name, figure in figures.items()}
-    true["difference"] = true[main] - unweighted(figures[main].compute, population[1])
+    applicable = TASKS[task].applicable_metrics(outcomes_of(population[0][:1]))
+    true = {name: unweighted(metric.compute, population[0]) for name, metric in applicable.items()}
+    true["difference"] = true[main] - unweighted(applicable[main].compute, population[1])
     hits = dict.fromkeys(true, 0)
     for _ in range(sets):
-        first, second = map(outcomes_of, tallies := two_models(groups))
+        first, second = map(outcomes_of, statistics := two_models(groups))
         resampling = Resampling(first)
-        found = resampling.difference("difference", figures[main], first, second)
-        for name, figure in figures.items():
-            found |= resampling.measure(name, figure, first)
+        found = resampling.difference("difference", applicable[main], first, second)
+        for name, metric in applicable.items():
+            found |= resampling.measure(name, metric, first)
         for name, value in true.items():
             if name == "r_l2":  # whose unit is the test set's own range
-                value = value * (np.ptp(population[0][:, 0]) / np.ptp(tallies[0][:, 0])) ** 2
+                value = value * (np.ptp(population[0][:, 0]) / np.ptp(statistics[0][:, 0])) ** 2
             hits[name] += found[f"{name}_ci"][0] <= value <= found[f"{name}_ci"][1]
     return {name: hit / sets for name, hit in hits.items()}
 

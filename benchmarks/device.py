@@ -18,9 +18,9 @@ from benchmarks.measuring import manifest_of, seconds, seeded_or_real_weights
 from benchmarks.plain_i3d import seeded_i3d
 from cache.features import open_view
 from cache.view import CacheView
-from pipeline.devices import pick_device
 from pipeline.extraction import extract
 from pipeline.extractors import I3D, Actors, Boxes, Extractor, Flow, Maps, Patches, Swin
+from pipeline.hardware.devices import pick_device
 from pipeline.importing import import_features
 
 LEAST_COSINE, MOST_ERROR = 0.999, 2e-3  # of fast, and of exact after storage as float16

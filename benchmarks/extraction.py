@@ -25,9 +25,9 @@ from benchmarks.measuring import (
 from benchmarks.plain_i3d import extract_plainly, plain_i3d
 from benchmarks.rows import Row
 from cache.features import open_view
-from pipeline.devices import pick_device, pick_dtype, usable_cores
 from pipeline.extraction import extract
 from pipeline.extractors import I3D, Actors, Boxes, Extractor, Flow, Maps, Patches, Swin
+from pipeline.hardware.devices import pick_device, pick_dtype, usable_cores
 
 BASELINE_CLIPS, BASELINE_SECONDS, SHORT_CLIPS = 10, 3, 200
 

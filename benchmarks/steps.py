@@ -10,13 +10,14 @@ import numpy as np
 from benchmarks.measuring import command, whole_command
 from cache.recipe import Source
 from data_manifests.table import write_table
-from heads.data.examples import Example, join_by_time
+from heads.data.examples import Example
+from heads.data.joining import join_by_time, mean_features
 from heads.data.loading import widths_of
 from heads.data.used_rows import UsedRow
 from heads.models import HEADS
 from heads.training.choices import Choices
 from heads.training.loop import fit
-from pipeline.devices import pick_device
+from pipeline.hardware.devices import pick_device
 
 CLASSES = 12
 
@@ -46,7 +47,8 @@ def routines(videos: int, clips: int = 540) -> list[Example]:
             "valid": np.ones((clips, 8), bool),
         }
         backbone = {"features": rng.normal(size=(clips, 1024)).astype(np.float16)}
-        inputs = join_by_time({"backbone": backbone | {"times": times}, "actors": actors | {"times": times}}, None)
+        entries = {"backbone": backbone | {"times": times}, "actors": actors | {"times": times}}
+        inputs = mean_features(entries) | join_by_time(entries, None)
         examples.append(Example("", "train", None, score, inputs, score))
     return examples
 

@@ -19,7 +19,7 @@ from data_manifests.table import write_table
 from heads.experiment import train
 from heads.prediction import predict
 from heads.training import steps
-from pipeline.devices import pick_device, pick_dtype
+from pipeline.hardware.devices import pick_device, pick_dtype
 
 VIDEOS, CLIPS, SECONDS = 24, 150, 60
 BACKBONES = dict.fromkeys(["goat", "usdl", "core", "tsa", "action-net", "mstcn", "asformer", "asrf", "sstda"], "clips")

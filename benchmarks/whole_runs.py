@@ -47,17 +47,17 @@ class Population:
             import_features(self.view, name, folder / "features.npz")
 
     def trial(self, task: str, videos: int, folds: int | None, rng: np.random.Generator) -> dict[str, float]:
-        head, figure = HEADS[task]
+        head, metric = HEADS[task]
         drawn = rng.choice(POPULATION, videos, replace=False)
         view = CacheView(replace(self.view.manifest, rows=[self.view.manifest.rows[n] for n in drawn]), self.view.cache)
         runs = [train(view, head, name, out=self.folder / name, folds=folds, report=False) for name in "ab"]
         truths = [self._truth(run, np.setdiff1d(np.arange(POPULATION), drawn)) for run in runs]
-        intervals = [run.metrics["test"][f"{figure}_ci"] for run in runs]
-        difference = compare([run.path for run in runs]).differences["a", "b"][f"{figure}_ci"]
+        intervals = [run.metrics["test"][f"{metric}_ci"] for run in runs]
+        difference = compare([run.path for run in runs]).differences["a", "b"][f"{metric}_ci"]
         for run in runs:
             shutil.rmtree(run.path)
         return {
-            "figure": np.mean([_holds(*pair) for pair in zip(intervals, truths, strict=True)]),
+            "metric": np.mean([_holds(*pair) for pair in zip(intervals, truths, strict=True)]),
             "difference": _holds(difference, truths[0] - truths[1]),
             "winners": 1 - _holds(difference, 0),
         }
@@ -65,14 +65,14 @@ class Population:
     def _truth(self, run: Run, others: np.ndarray) -> float:
         vectors = torch.from_numpy(self.features[run.path.name][others]).float()
         batch = {"mean": vectors, "spans": vectors.repeat(1, 3)}
-        wanted, figures = self.targets[run.description.task][others], []
+        wanted, metrics = self.targets[run.description.task][others], []
         for model in map(Model.load, run.members or [run.path]):
             said = model.head.predict(batch).numpy()
             if run.description.task == "score":
-                figures.append(spearmanr(said, wanted).statistic)
+                metrics.append(spearmanr(said, wanted).statistic)
             else:
-                figures.append(100 * np.mean(np.array(model.description.labels, int)[said.argmax(1)] == wanted))
-        return float(np.mean(figures))
+                metrics.append(100 * np.mean(np.array(model.description.labels, int)[said.argmax(1)] == wanted))
+        return float(np.mean(metrics))
 
 
 def _holds(interval: list[float] | None, value: float) -> float:

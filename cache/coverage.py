@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from cache.identity.video_records import RecordedVideo, load_records
 from cache.recipe import footage_of
-from cache.records import Recorded, load_records
 from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import Row
 
-DAMAGED, NEW = "its entry was damaged", "not extracted yet"
+DAMAGED = "its entry was damaged"
+NEW = "not extracted yet"
 OUTDATED = "an earlier groupact misread the video"
 
 
@@ -31,17 +32,21 @@ def coverage(view: CacheView) -> list[Coverage]:
     """One line for each feature set that has, had or failed to make an entry for this manifest."""
 
     @cache
-    def earlier() -> dict[str, list[Recorded]]:
-        by_id, here = defaultdict(list), str(view.manifest.path.resolve())
+    def earlier() -> dict[str, list[RecordedVideo]]:
+        by_id = defaultdict(list)
+        here = str(view.manifest.path.resolve())
         for record in load_records(view.cache.records_folder):
-            for id, then in record.rows.items() if record.manifest == here else ():
-                by_id[id].append(then)
+            if record.manifest == here:
+                for id, then in record.rows.items():
+                    by_id[id].append(then)
         return by_id
 
     lines = []
     for features in map(view.as_made, view.cache.feature_sets()):
-        recipe, sources = features.recipe, view.sources_of(features)
-        missing, held = view.missing(features, view.manifest.rows), view.cache.held(recipe)
+        recipe = features.recipe
+        sources = view.sources_of(features)
+        missing = view.missing(features, view.manifest.rows)
+        held = view.cache.held(recipe)
         reasons, was_tried = _reasons(view, features, missing, held, earlier)
         if (done := len(view.manifest.rows) - len(missing)) or was_tried:
             size = view.cache.bytes_of(recipe, {source.key for source in sources.values()} & held)
@@ -57,14 +62,18 @@ def _reasons(
     features: FeatureSet,
     missing: Sequence[Row],
     held: set[str],
-    earlier: Callable[[], dict[str, list[Recorded]]],
+    earlier: Callable[[], dict[str, list[RecordedVideo]]],
 ) -> tuple[dict[str, list[str]], bool]:
     """Also whether any of them shows that these features were made, or tried, for this manifest."""
-    sources, reasons, was_tried = view.sources_of(features), defaultdict(list), False
-    damaged, failures = view.cache.damaged(features.recipe), view.cache.failures(features.recipe)
+    sources = view.sources_of(features)
+    reasons = defaultdict(list)
+    was_tried = False
+    damaged = view.cache.damaged(features.recipe)
+    failures = view.cache.failures(features.recipe)
     outdated = view.cache.outdated(features.recipe)
     for row in missing:
-        source, reason = sources.get(row.id), None
+        source = sources.get(row.id)
+        reason = None
         if source and source.key in failures:
             reason = f"it failed: {failures[source.key]}"
         elif source and source.key in damaged:

@@ -16,9 +16,10 @@ import h5py
 import numpy as np
 import xxhash
 
+from cache.arrays import Arrays
 from cache.files import atomic_path
 from cache.recipe import Recipe, Source
-from cache.repeats import distinct_rows, may_have_repeats
+from cache.repeats import distinct_steps, may_have_repeats
 
 FORMAT_VERSION = 2  # laid out as 1, some of whose entries came from misread videos: see migration.py
 BLOCK_BYTES = 1 << 20  # rows are checksummed in blocks of about this size
@@ -26,8 +27,7 @@ SPOOL_BYTES = 1 << 22  # rows beyond this wait on disk, so that memory does not 
 FLOAT16_EXPONENT = 0x7C00
 HDF5_FORMAT = ("v110", "v110")  # a format whose own metadata carries checksums
 
-Arrays = dict[str, np.ndarray]
-RowChoice = slice | np.ndarray  # a range, or row numbers in any order
+StepChoice = slice | np.ndarray  # a range, or row numbers in any order
 
 
 class CorruptFile(Exception):
@@ -42,7 +42,9 @@ class EntryWriter:
     """Collects rows; nothing appears at the entry's path until `commit`."""
 
     def __init__(self, path: Path, recipe: Recipe, source: Source) -> None:
-        self._path, self._recipe, self._source = path, recipe, source
+        self._path = path
+        self._recipe = recipe
+        self._source = source
         self._spools: dict[str, IO[bytes]] = {}
         self._layouts: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
         self.rows = 0
@@ -88,7 +90,8 @@ class EntryWriter:
             row_bytes = math.prod(row_shape) * dtype.itemsize
             block_rows = max(1, BLOCK_BYTES // row_bytes)
             dataset = file.create_dataset(name, (self.rows, *row_shape), dtype)
-            spool, checksums = self._spools[name], []
+            spool = self._spools[name]
+            checksums = []
             spool.seek(0)
             for first in range(0, self.rows, block_rows):
                 block = spool.read(block_rows * row_bytes)
@@ -103,12 +106,12 @@ class EntryWriter:
         file.attrs["index"] = np.bytes_(json.dumps({"key": _entry_key(self._recipe, self._source), "arrays": index}))
 
 
-def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: RowChoice) -> Arrays:
+def read_entry(path: Path, recipe: Recipe, source: Source, names: Iterable[str] | None, rows: StepChoice) -> Arrays:
     """Open, read, check and close. Of `names`, those that the entry holds are returned."""
     stored, suspect_times = _locate(path, recipe, source, names)
     with path.open("rb", buffering=0) as file:
         if suspect_times:
-            kept = distinct_rows(suspect_times.read(file, slice(None)))
+            kept = distinct_steps(suspect_times.read(file, slice(None)))
             if len(kept) < suspect_times.shape[0]:
                 rows = kept[rows]
         return {name: each.read(file, rows) for name, each in stored.items()}
@@ -140,7 +143,7 @@ class _Stored:
     block_rows: int
     checksums: list[str]
 
-    def read(self, file: io.FileIO, rows: RowChoice) -> np.ndarray:
+    def read(self, file: io.FileIO, rows: StepChoice) -> np.ndarray:
         if isinstance(rows, slice):
             return self._read_range(file, rows)
         chosen = np.empty((len(rows), *self.shape[1:]), self.dtype)
@@ -154,8 +157,10 @@ class _Stored:
         start, stop, step = rows.indices(self.shape[0])
         if step < 1:
             raise ValueError("rows must run forwards")
-        first_block, end_block = start // self.block_rows, -(-max(start, stop) // self.block_rows)
-        skipped, end = first_block * self.block_rows, min(self.shape[0], end_block * self.block_rows)
+        first_block = start // self.block_rows
+        end_block = -(-max(start, stop) // self.block_rows)
+        skipped = first_block * self.block_rows
+        end = min(self.shape[0], end_block * self.block_rows)
         array = np.empty((end - skipped, *self.shape[1:]), self.dtype)
         file.seek(self.offset + skipped * math.prod(self.shape[1:]) * self.dtype.itemsize)
         for place, expected in enumerate(self.checksums[first_block:end_block]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cache import DEFAULT_CACHE
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from cache.store import Cache
 from cache.view import CacheView
 from data_manifests import DEFAULT_MANIFEST, InputError, Row, read_manifest
@@ -31,7 +31,9 @@ class Features(Mapping[str, Arrays]):
     """Each of the manifest's ids with its arrays, read and checked when they are asked for."""
 
     def __init__(self, view: CacheView, name: str) -> None:
-        self._view, self._features, self.rows = view, view.require(name), view.manifest.rows
+        self._view = view
+        self._features = view.require(name)
+        self.rows = view.manifest.rows
         self._rows = {row.id: row for row in self.rows}
 
     def __len__(self) -> int:

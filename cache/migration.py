@@ -6,18 +6,18 @@ without times of display, and clipped deep grey images. A cache that was begun i
 
 import logging
 import math
-import time
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cache.digests import Stamp
 from cache.entry import FORMAT_VERSION
-from cache.sources import NOTE_EVERY_SECONDS, Sources
+from cache.identity.digests import Stamp
+from cache.identity.sources import Sources
 from cache.store import Cache
 from data_manifests.errors import count, some
+from data_manifests.progress import with_progress
 
 if TYPE_CHECKING:
     from data_manifests.media.packets import Packets
@@ -34,9 +34,10 @@ def set_aside_misread(sources: Sources, cache: Cache) -> None:
     held = {key: cache.held(recipe) for key, recipe in recipes.items()}
     rows = [row for row in sources.manifest.rows if row.id in sources.stamps]
     misread_from: dict[str, float] = {}  # by digest
-    affected, noted = [], time.monotonic()
-    for done, row in enumerate(rows):
-        source, stamp = sources.known[row.id], sources.stamps[row.id]
+    affected = []
+    for row in with_progress(rows, "Checking once that an earlier groupact read each video rightly"):
+        source = sources.known[row.id]
+        stamp = sources.stamps[row.id]
         with_entries = [recipe for key, recipe in recipes.items() if source.key in held[key]]
         if not with_entries:
             continue
@@ -50,9 +51,6 @@ def set_aside_misread(sources: Sources, cache: Cache) -> None:
                 cache.set_aside_outdated(recipe, source)
             if outdated:
                 affected.append(row.id)
-        if time.monotonic() - noted > NOTE_EVERY_SECONDS:
-            log.info(f"Checking once that an earlier groupact read each video rightly: {done + 1:,} of {len(rows):,}")
-            noted = time.monotonic()
     cache.digests.save()
     if affected:
         log.warning(
@@ -94,7 +92,8 @@ def _first_misread_second(path: Path) -> float:
         return 0.0
     if packets.first_picture is None or not packets.listed:
         return 0.0
-    right, then = timeline_of(packets).edges, _edges_in_format_1(packets)
+    right = timeline_of(packets).edges
+    then = _edges_in_format_1(packets)
     shared = min(len(right), len(then))
     differing = np.flatnonzero(np.abs(right[:shared] - then[:shared]) > SAME_MOMENT)
     if len(differing):
@@ -107,7 +106,8 @@ def _edges_in_format_1(packets: "Packets") -> np.ndarray:
     from data_manifests.media.timeline import edges_of, has_usable_pts, rising_dts, usual_period
 
     assert packets.first_picture
-    frames, first_pts = packets.listed, packets.first_picture.pts
+    frames = packets.listed
+    first_pts = packets.first_picture.pts
     period = usual_period(frames, packets)
     if has_usable_pts(frames, packets) and any(frame.pts == first_pts for frame in frames):
         durations = {frame.pts: frame.duration for frame in frames if frame.pts >= first_pts}

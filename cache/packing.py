@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cache import DEFAULT_CACHE
 from cache.files import atomic_path, write_bytes
-from cache.fingerprints import file_key
-from cache.records import save_record
+from cache.identity.fingerprints import file_key
+from cache.identity.video_records import save_record
 from cache.store import Cache, DamagedEntry
 from cache.view import CacheView
 from data_manifests import DEFAULT_MANIFEST, InputError, Manifest, Row
@@ -26,7 +26,8 @@ class Packed:
 
 def pack(view: CacheView, handles: Sequence[str], out: Path) -> Packed:
     """Every copy is checked. The manifest is written last, so the same command finishes a pack that was stopped."""
-    wanted, manifest = list(map(view.require, handles)), view.manifest
+    wanted = list(map(view.require, handles))
+    manifest = view.manifest
     if (
         out.is_file()
         or (out / DEFAULT_MANIFEST).exists()
@@ -34,11 +35,13 @@ def pack(view: CacheView, handles: Sequence[str], out: Path) -> Packed:
     ):
         raise InputError(f"--out {out} holds a manifest or the cache itself, or is a file. Choose a new folder.")
     rows = [_with_own_annotations(manifest, row, out) for row in manifest.rows]
-    target, failures = Cache(out / DEFAULT_CACHE), dict[str, str]()
+    target = Cache(out / DEFAULT_CACHE)
+    failures = dict[str, str]()
     target.admit_format(view.cache.format_version)
     entries = size = 0
     for features in wanted:
-        sources, missing = view.sources_of(features), {row.id for row in view.missing(features, manifest.rows)}
+        sources = view.sources_of(features)
+        missing = {row.id for row in view.missing(features, manifest.rows)}
         failures |= dict.fromkeys(
             missing, f"{features.name} has no entry for it; run `{view.command(features.command)}`"
         )

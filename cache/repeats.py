@@ -10,7 +10,7 @@ from cache.recipe import Recipe
 SAMPLINGS = ("windows", "middles of windows", "key frames")  # the others promise a fixed number of rows
 
 
-def distinct_rows(times: np.ndarray) -> np.ndarray:
+def distinct_steps(times: np.ndarray) -> np.ndarray:
     """The numbers of the rows to keep, from their (rows, 2) times."""
     return np.flatnonzero(np.diff(times, axis=0, prepend=np.nan).any(axis=1))
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cache.digests import Digests
-from cache.entry import FORMAT_VERSION, Arrays, CorruptFile, EntryWriter, RowChoice, check_entry, format_of, read_entry
+from cache.arrays import Arrays
+from cache.entry import FORMAT_VERSION, CorruptFile, EntryWriter, StepChoice, check_entry, format_of, read_entry
 from cache.files import (
     TEMPORARY,
     again_if_replaced,
@@ -22,7 +22,8 @@ from cache.files import (
     write_bytes,
     write_json,
 )
-from cache.fingerprints import Fingerprints
+from cache.identity.digests import Digests
+from cache.identity.fingerprints import Fingerprints
 from cache.recipe import IMPORT, Recipe, Source
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
@@ -44,7 +45,7 @@ class FeatureSet:
     command: str = ""  # the `pipe` command, without --manifest and --cache
     options: dict[str, Any] = field(default_factory=dict)  # the extractor's, paths included
     requested: bool = True  # False if it was made only because another stage reads it
-    upstream: "FeatureSet | None" = None
+    upstreams: tuple["FeatureSet", ...] = ()  # what its extractor reads
 
     @property
     def handle(self) -> str:
@@ -54,22 +55,30 @@ class FeatureSet:
     def imported(self) -> bool:
         return self.recipe.extractor == IMPORT
 
+    def lineage(self) -> list["FeatureSet"]:
+        """All that it reads, directly or not, and last itself. Each comes once, after what it reads."""
+        earlier = [each for upstream in self.upstreams for each in upstream.lineage()]
+        return list({each.handle: each for each in [*earlier, self]}.values())
+
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "recipe": self.recipe.to_json(), "upstream": self.upstream and self.upstream.to_json()}
+        return {**vars(self), "recipe": self.recipe.to_json(), "upstreams": [each.to_json() for each in self.upstreams]}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "FeatureSet":
-        upstream = saved["upstream"] and cls.from_json(saved["upstream"])
-        return _with_true_first_frame(
-            cls(**{**saved, "recipe": Recipe.from_json(saved["recipe"]), "upstream": upstream})
-        )
+        fields = dict(saved)
+        if only := fields.pop("upstream", None):  # format 1 had at most one
+            fields["upstreams"] = [only]
+        fields["upstreams"] = tuple(map(cls.from_json, fields.get("upstreams", [])))
+        fields["recipe"] = Recipe.from_json(saved["recipe"])
+        return _with_true_first_frame(cls(**fields))
 
 
 def _with_true_first_frame(features: FeatureSet) -> FeatureSet:
     """Format 1 took `extract-patches --first` modulo --step. Its recipes say so, and its options must agree."""
     if features.recipe.extractor != "patches" or "first" not in features.options:
         return features
-    asked, first = features.options["first"], features.recipe.settings["first"]
+    asked = features.options["first"]
+    first = features.recipe.settings["first"]
     command = features.command.replace(f"--first {asked}", f"--first {first}")
     return replace(features, command=command, options=features.options | {"first": first})
 
@@ -184,7 +193,8 @@ class Cache:
     def files_of(self, recipe: Recipe, keys: Set[str]) -> list[Path]:
         """These sources' entries, with the marks and the abandoned temporary files beside them."""
         ours = {f"{key}{suffix}" for key in keys for suffix in SUFFIXES}
-        folder, files = self._entries(recipe), []
+        folder = self._entries(recipe)
+        files = []
         for name in file_names(folder):
             temporary = TEMPORARY.fullmatch(name)
             target = temporary["target"] if temporary else name
@@ -193,7 +203,8 @@ class Cache:
         return files
 
     def bytes_of(self, recipe: Recipe, keys: Set[str]) -> int:
-        size, folder = 0, self._entries(recipe)
+        size = 0
+        folder = self._entries(recipe)
         for key in keys:
             with suppress(FileNotFoundError):
                 size += os.path.getsize(f"{folder}/{key}{ENTRY_SUFFIX}")  # noqa: PTH202  (pathlib is slow over 100,000)
@@ -203,7 +214,7 @@ class Cache:
         return EntryWriter(self.entry_path(recipe, source), recipe, source)
 
     def read(
-        self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: RowChoice = slice(None)
+        self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: StepChoice = slice(None)
     ) -> Arrays:
         """An entry's arrays, checked. A damaged entry is set aside, so that extraction makes it again."""
         with self._setting_aside(features, source) as path:

@@ -1,20 +1,17 @@
 """`pipe verify` and `pipe prune`."""
 
-import logging
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cache.imports import import_users
-from cache.records import load_records
+from cache.identity.import_records import load_import_records
+from cache.identity.records import Record
+from cache.identity.video_records import load_records
 from cache.store import Cache, DamagedEntry, FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError
-
-log = logging.getLogger("groupact")
-NOTE_EVERY_SECONDS = 15
+from data_manifests.progress import with_progress
 
 
 @dataclass(frozen=True)
@@ -26,11 +23,14 @@ class Verified:
 
 def verify(view: CacheView, handles: Sequence[str] = ()) -> list[Verified]:
     """Read every block of the manifest's entries, of these features or of all. A damaged entry is set aside."""
-    results, noted = [], time.monotonic()
-    for features in map(view.require, handles) if handles else map(view.as_made, view.cache.feature_sets()):
-        held, set_aside = view.cache.held(features.recipe), view.cache.damaged(features.recipe)
-        sources, verdicts = view.sources_of(features), dict[str, str | None]()
-        for source in sources.values():
+    results = []
+    wanted = map(view.require, handles) if handles else map(view.as_made, view.cache.feature_sets())
+    for features in wanted:
+        held = view.cache.held(features.recipe)
+        set_aside = view.cache.damaged(features.recipe)
+        sources = view.sources_of(features)
+        verdicts = dict[str, str | None]()
+        for source in with_progress(sources.values(), f"Checking {features.name}"):
             if source.key in held and source.key not in verdicts:
                 try:
                     view.cache.check(features, source)
@@ -39,9 +39,6 @@ def verify(view: CacheView, handles: Sequence[str] = ()) -> list[Verified]:
                     verdicts[source.key] = str(error)
             elif source.key in set_aside:
                 verdicts.setdefault(source.key, "Its entry was found damaged before, and has not been made again.")
-            if time.monotonic() - noted > NOTE_EVERY_SECONDS:
-                log.info(f"Checking {features.name}: {len(verdicts):,} of {len(sources):,}")
-                noted = time.monotonic()
         damaged = {id: reason for id, source in sources.items() if (reason := verdicts.get(source.key))}
         if verdicts:
             results.append(Verified(features, list(verdicts.values()).count(None), damaged))
@@ -67,13 +64,16 @@ class Pruning:
 
 def plan_pruning(view: CacheView, handle: str, imports: bool = False, shared: bool = False) -> Pruning:
     """`imports` and `shared` also give up what cannot be computed again, and what other manifests use."""
-    features, cache, here = view.require(handle), view.cache, str(view.manifest.path.resolve())
+    features = view.require(handle)
+    cache = view.cache
+    here = str(view.manifest.path.resolve())
     if features.imported and not imports:
         raise InputError(
             f"{features.name} was imported, so `pipe` could not make it again. To remove it, add --imports."
         )
     users = _users(cache, features)
-    current, held = view.keys_of(features), cache.held(features.recipe)
+    current = view.keys_of(features)
+    held = cache.held(features.recipe)
     ours = current | users.pop(here, set())
     unused = held - ours.union(*users.values())
     kept = {} if shared else {manifest: keys & ours for manifest, keys in users.items()}
@@ -98,7 +98,8 @@ def plan_pruning_unused(cache: Cache, handle: str | None = None) -> list[Pruning
     plans = []
     for features in {each.recipe.key: each for each in named}.values():
         if unused := cache.held(features.recipe).difference(*_users(cache, features).values()):
-            files, size = cache.files_of(features.recipe, unused), cache.bytes_of(features.recipe, unused)
+            files = cache.files_of(features.recipe, unused)
+            size = cache.bytes_of(features.recipe, unused)
             plans.append(Pruning(features, files, len(unused), 0, len(unused), size, kept_for={}))
     return plans
 
@@ -106,10 +107,9 @@ def plan_pruning_unused(cache: Cache, handle: str | None = None) -> list[Pruning
 def _users(cache: Cache, features: FeatureSet) -> dict[str, set[str]]:
     """Each manifest that the cache has a record of, with the keys of its sources."""
     users: dict[str, set[str]] = defaultdict(set)
+    records: Sequence[Record] = load_records(cache.records_folder)
     if features.imported:
-        for manifest, keys in import_users(cache.imports_folder, features.recipe):
-            users[manifest] |= keys
-    else:
-        for record in load_records(cache.records_folder):
-            users[record.manifest] |= {row.source_key for row in record.rows.values()}
+        records = load_import_records(cache.imports_folder, features.recipe)
+    for record in records:
+        users[record.manifest] |= record.source_keys()
     return dict(users)

@@ -6,12 +6,13 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from cache import with_paths
-from cache.entry import Arrays, RowChoice
+from cache.arrays import Arrays
+from cache.entry import StepChoice
 from cache.files import atomic_path, sweep_temporaries
-from cache.imports import ImportRecords
+from cache.identity.import_records import ManifestImports
+from cache.identity.sources import find_sources
 from cache.migration import set_aside_misread
 from cache.recipe import Source
-from cache.sources import find_sources
 from cache.store import Cache, DamagedEntry, FeatureSet
 from data_manifests import DEFAULT_MANIFEST, InputError, Manifest, Row
 from data_manifests.errors import bullet_list, count
@@ -19,10 +20,11 @@ from data_manifests.errors import bullet_list, count
 
 class CacheView:
     def __init__(self, manifest: Manifest, cache: Cache, record: str | None = None) -> None:
-        self.manifest, self.cache = manifest, cache
+        self.manifest = manifest
+        self.cache = cache
         self.sources = find_sources(manifest, cache, record)
         set_aside_misread(self.sources, cache)
-        self.imports = ImportRecords(cache.imports_folder, self.sources, record)
+        self.imports = ManifestImports(cache.imports_folder, self.sources, record)
         self._imported: dict[str, tuple[FeatureSet, dict[str, Source]]] = {}  # by recipe key
 
     def sources_of(self, features: FeatureSet) -> dict[str, Source]:
@@ -63,7 +65,8 @@ class CacheView:
         raise InputError(f"{self.not_found(handle)} See `pipe --help` for the commands that extract features.")
 
     def missing(self, features: FeatureSet, rows: Iterable[Row]) -> list[Row]:
-        held, known = self.cache.held(features.recipe), self.sources_of(features)
+        held = self.cache.held(features.recipe)
+        known = self.sources_of(features)
         return [row for row in rows if row.id not in known or known[row.id].key not in held]
 
     def holds(self, features: FeatureSet, id: str) -> bool:
@@ -71,7 +74,7 @@ class CacheView:
         return source is not None and self.cache.holds(features.recipe, source)
 
     def read(
-        self, features: FeatureSet, id: str, names: Iterable[str] | None = None, rows: RowChoice = slice(None)
+        self, features: FeatureSet, id: str, names: Iterable[str] | None = None, rows: StepChoice = slice(None)
     ) -> Arrays:
         try:
             return self.cache.read(features, self.sources_of(features)[id], names, rows)
@@ -113,7 +116,9 @@ class CacheView:
 
 def _export_paths(manifest: Manifest, out: Path) -> dict[str, Path]:
     """Slashes become folders. A root, drive or `..` is dropped, so that every file stays inside `out`."""
-    paths, first_id, clashes = {}, dict[str, str](), []
+    paths = {}
+    first_id = dict[str, str]()
+    clashes = []
     for row in manifest.rows:
         written = PureWindowsPath(f"{row.id}.npy")  # splits at both kinds of slash
         parts = [part.replace(":", "_") for part in written.parts if part not in ("..", written.anchor)]

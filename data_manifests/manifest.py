@@ -13,7 +13,7 @@ from typing import Any
 from data_manifests.errors import InputError, refuse_problems
 from data_manifests.media.finding import VIDEO_SUFFIXES
 from data_manifests.numbers import decimal_mark, parse_number, with_point
-from data_manifests.table import Table, as_csv, plain_spelling, read_table
+from data_manifests.table import NoHeader, Table, as_csv, plain_spelling, read_table
 from data_manifests.totals import without_totals
 
 COLUMNS = (
@@ -37,7 +37,8 @@ SPLIT_SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-DEFAULT_FOLDER_FPS, LARGEST_SCORE = 25.0, 1e12
+DEFAULT_FOLDER_FPS = 25.0
+LARGEST_SCORE = 1e12
 DEFAULT_MANIFEST = Path("manifest.csv")
 
 
@@ -83,7 +84,8 @@ class Manifest:
 
     def as_csv(self) -> str:
         """Text that reads back as these rows."""
-        blank, others = Row(0, ""), list(dict.fromkeys(name for row in self.rows for name in row.other))
+        blank = Row(0, "")
+        others = list(dict.fromkeys(name for row in self.rows for name in row.other))
         own = [name for name in COLUMNS if any(getattr(row, name) != getattr(blank, name) for row in self.rows)]
         marks = {name: decimal_mark((row.other.get(name, "") for row in self.rows), self.separator) for name in others}
         lines = [
@@ -120,7 +122,9 @@ class Manifest:
             raise InputError(
                 f"{self.path} has no values in a column named {source!r}. For --target, choose from: {known}."
             )
-        rows, problems, mark = [], [], decimal_mark((each.get(name, "") for each in cells), self.separator)
+        rows = []
+        problems = []
+        mark = decimal_mark((each.get(name, "") for each in cells), self.separator)
         for row, each in zip(self.rows, cells, strict=True):
             text = each.get(name) or None
             try:
@@ -139,7 +143,11 @@ def read_manifest(path: str | Path) -> Manifest:
         raise InputError(
             f"There is no manifest file at {path}. Make one with `pipe manifest FOLDER`, or use --manifest."
         )
-    table = read_table(path, ("video", "id"), COLUMNS)
+    try:
+        table = read_table(path, ("video", "id"), COLUMNS)
+    except NoHeader as error:
+        remedy = "To use a sheet with other headers: `pipe manifest FOLDER --table FILE --column video=NAME`."
+        raise InputError(f"{error} {remedy}") from None
     table = without_totals(path, table, ("id", "video"), is_file=lambda name: os.path.exists(path.parent / name))  # noqa: PTH110
     return parse_manifest(path, table)
 
@@ -187,7 +195,9 @@ def _parse_row(table: Table, number: int, cells: dict[str, str], problems: list[
             problems.append(f"row {number}: {column} {cells[column]!r} {error}")
             return None
 
-    start, end, fps = parsed("start", table.seconds) or 0.0, parsed("end", table.seconds), parsed("fps", table.number)
+    start = parsed("start", table.seconds) or 0.0
+    end = parsed("end", table.seconds)
+    fps = parsed("fps", table.number)
     split = SPLIT_SPELLINGS.get(plain_spelling(cells.get("split", "")))
     if text("split") and not split:
         problems.append(f"row {number}: split {cells['split']!r} is not one of {', '.join(SPLITS)}")

@@ -17,7 +17,9 @@ SECONDS = re.compile(r"([\d.,][^:]*?)\s?(?:s|secs?|seconds?)?", re.IGNORECASE)
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     """The one that a column's numbers show, where they leave no doubt. It settles what 1,234 or 1.234 is."""
     marks = set()
-    for cell in (cell for cell in cells if len(cell) <= LONGEST):
+    for cell in cells:
+        if len(cell) > LONGEST:
+            continue
         last_part = cell.rpartition(":")[2].lstrip("+-\N{MINUS SIGN}")
         if (found := re.fullmatch(r"\d*([.,])\d+", last_part)) and (":" in cell or not GROUPED.fullmatch(last_part)):
             marks.add(found[1])
@@ -30,7 +32,8 @@ def parse_number(text: str, mark: str | None = None) -> float:
     """A finite number. `mark` is the column's decimal mark, if that is known."""
     spelled = text.replace("\N{MINUS SIGN}", "-") if len(text) <= LONGEST else ""
     if grouped := GROUPED.fullmatch(spelled):
-        sign, is_lone = grouped["mark"], not grouped["rest"] and spelled.count(grouped["mark"]) == 1
+        sign = grouped["mark"]
+        is_lone = not grouped["rest"] and spelled.count(grouped["mark"]) == 1
         if is_lone and sign in ".," and sign != (mark or "."):
             raise ValueError(
                 f"could have a decimal or a thousands {sign!r}; write it as {_both_readings(spelled, sign, mark)}"

@@ -17,6 +17,12 @@ def option(default: T, help: str, *, least: float | None = None, most: float | N
     return dataclasses.field(default=default, metadata={"help": help, "least": least, "most": most})
 
 
+def with_default(settings_type: type, name: str, default: T) -> T:
+    """A base class's option, with its help and bounds, and another default."""
+    (inherited,) = (field for field in dataclasses.fields(settings_type) if field.name == name)
+    return dataclasses.field(default=default, metadata=inherited.metadata)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -67,7 +73,8 @@ def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
     except (KeyError, ValueError):
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise InputError(f"{shown}: expected {wanted}.") from None
-    least, most = field.metadata.get("least"), field.metadata.get("most")
+    least = field.metadata.get("least")
+    most = field.metadata.get("most")
     if kind is float and not math.isfinite(value):
         raise InputError(f"{shown}: expected a finite number.")
     if least is not None and value < least:

@@ -34,7 +34,8 @@ class DataUnpickler(pickle.Unpickler):
     ) -> None:
         """`find_outside` gives an object that the pickle only refers to."""
         super().__init__(file, encoding="latin1")  # which keeps the bytes of Python 2's arrays
-        self._path, self._allowed = path, {**_plain_data(), **also_allowed}
+        self._path = path
+        self._allowed = {**_plain_data(), **also_allowed}
         self._find_outside = find_outside
 
     def persistent_load(self, reference: Any) -> Any:

@@ -31,7 +31,8 @@ def read_segments(path: Path) -> list[Segment]:
     table = without_totals(path, table, ("start",), is_file=lambda _: False)
     if absent := [name for name in COLUMNS if name not in table.columns]:
         raise InputError(f"{path} has no column named {absent[0]!r}. It needs {', '.join(COLUMNS)}.")
-    problems, numbered = list(table.problems), []
+    problems = list(table.problems)
+    numbered = []
     for number, cells in table.rows:
         times = []
         for name in COLUMNS[:2]:
@@ -57,7 +58,8 @@ def read_segments(path: Path) -> list[Segment]:
 
 
 def from_frame_labels(labels: Iterable[str], fps: float) -> list[Segment]:
-    segments, first = [], 0
+    segments = []
+    first = 0
     for label, run in itertools.groupby(labels):
         stop = first + sum(1 for _ in run)
         segments.append(Segment(round(first / fps, 6), round(stop / fps, 6), label))

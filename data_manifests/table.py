@@ -15,12 +15,17 @@ from data_manifests.workbooks import UNCOMPUTED, read_sheets
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
-MAX_BYTES, MAX_ROWS = 300_000_000, 1_000_000
+MAX_BYTES = 300_000_000
+MAX_ROWS = 1_000_000
 FORMULA = re.compile(r"(?!-\d+(\.\d+)?(e[+-]\d+)?$)'*[=+\-@\t\r]")  # a negative number is none
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", UNCOMPUTED}
 INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\u200e\u200f\u202a\u202c"))
 
 Lines = list[list[str]]
+
+
+class NoHeader(InputError):
+    """No line of a table names its key column."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +63,13 @@ def read_table(
         raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit for a table.")
     read = _read_workbook if path.suffix.lower() == ".xlsx" else _read_csv
     separator, lines, top = read(path, key_columns, known_columns, max_rows)
-    header = [plain if (plain := plain_spelling(name)) in known_columns else name for name in map(_cleaned, lines[top])]
+    header = [_header_name(cell, known_columns) for cell in lines[top]]
     problems = [f"the column {name!r} appears twice" for name in known_columns if header.count(name) > 1]
     for place, name in enumerate(header):  # so that --target never takes the wrong one of two
-        header[place] += f" (column {place + 1})" * bool(name and name not in known_columns and name in header[:place])
-    width, rows = max(place for place, name in enumerate(header) if name) + 1, []
+        if name and name not in known_columns and name in header[:place]:
+            header[place] += f" (column {place + 1})"
+    width = max(place for place, name in enumerate(header) if name) + 1
+    rows = []
     for number, line in enumerate(lines[top + 1 :], top + 2):
         cells = list(map(_cleaned, line))
         named = {name: cell for name, cell in zip(header, cells, strict=False) if name}
@@ -86,7 +93,8 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 
 def as_csv(rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     for row in rows:
         writer.writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in row)
     return text.getvalue()
@@ -142,11 +150,13 @@ def _header(lines: Lines, keys: Collection[str], known: Collection[str]) -> tupl
     return max(found, default=(0, 0))
 
 
-def _no_header(path: Path, keys: Collection[str]) -> InputError:
-    hint = " To use a sheet with other headers: `pipe manifest FOLDER --table FILE --column video=NAME`." * (
-        "id" in keys
-    )
-    return InputError(f"{path} has no header row with a column named {' or '.join(map(repr, keys))}.{hint}")
+def _header_name(cell: str, known_columns: Collection[str]) -> str:
+    name = _cleaned(cell)
+    return plain_spelling(name) if plain_spelling(name) in known_columns else name
+
+
+def _no_header(path: Path, keys: Collection[str]) -> NoHeader:
+    return NoHeader(f"{path} has no header row with a column named {' or '.join(map(repr, keys))}.")
 
 
 def _too_long(path: Path, max_rows: int) -> InputError:

@@ -22,7 +22,8 @@ FILLERS = ("grand", "sub", "overall", "score", "scores", "standard", "dev", "gé
 
 def without_totals(path: Path, table: Table, columns: tuple[str, ...], is_file: Callable[[str], bool]) -> Table:
     """`columns` are those that name a row. A video that is really called so stays."""
-    kept, summary_words = [], {*SUMS, *AVERAGES}
+    kept = []
+    summary_words = {*SUMS, *AVERAGES}
     for number, cells in table.rows:
         names = [cells[column] for column in columns if cells.get(column) and not cells[column].isdigit()]
         is_summary = bool(names) and all(_is_made_of(name, summary_words) and not is_file(name) for name in names)

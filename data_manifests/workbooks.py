@@ -9,7 +9,8 @@ from typing import Any
 
 from data_manifests.errors import InputError
 
-MAX_UNPACKED_BYTES, MAX_CELLS = 300_000_000, 5_000_000
+MAX_UNPACKED_BYTES = 300_000_000
+MAX_CELLS = 5_000_000
 UNCOMPUTED = "#UNCOMPUTED!"  # a formula whose value was never saved
 
 

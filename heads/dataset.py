@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from cache.features import open_features
 from data_manifests import DEFAULT_MANIFEST, InputError
+from heads.data.examples import padded_together
 
 Item = dict[str, Any]
 
@@ -47,10 +47,8 @@ class FeatureDataset(Dataset[Item]):
 def padded(items: Sequence[Item]) -> Item:
     """A `collate_fn` for videos of different lengths. It pads with zeros, and adds each video's number of `rows`."""
     batch: Item = {"rows": torch.tensor([len(item["times"]) for item in items])}
-    for name in (name for name in items[0] if all(name in item for item in items)):
-        values = [item[name] for item in items]
-        if isinstance(values[0], torch.Tensor):
-            batch[name] = pad_sequence(values, batch_first=True)
-        else:
-            batch[name] = torch.tensor(values) if name == "score" else values
+    for name in items[0]:
+        if all(name in item for item in items):
+            values = [item[name] for item in items]
+            batch[name] = values if isinstance(values[0], str) else padded_together(values)
     return batch

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from pipeline.devices import pick_device
+from pipeline.hardware.devices import pick_device
 
 T = TypeVar("T")
 PATIENCE = datetime.timedelta(hours=12)  # the others wait while the first scores the run and writes its report
@@ -18,8 +18,10 @@ def join(device: str | None) -> str | None:
     """If torchrun started this process, join the others. Returns the device that is this one's."""
     if not dist.is_available() or not dist.is_torchelastic_launched() or int(os.environ["WORLD_SIZE"]) == 1:
         return device
-    if on_gpu := pick_device(device).type == "cuda":
-        torch.cuda.set_device(pick_device(device := f"cuda:{os.environ['LOCAL_RANK']}"))
+    on_gpu = pick_device(device).type == "cuda"
+    if on_gpu:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(pick_device(device))
     if not dist.is_initialized():
         dist.init_process_group("nccl" if on_gpu else "gloo", timeout=PATIENCE)
     return device
@@ -53,7 +55,8 @@ def own_share(videos: Sequence[int]) -> list[int]:
 
 def summed(value: torch.Tensor) -> torch.Tensor:
     if processes() > 1:
-        dist.all_reduce(value := value.clone())
+        value = value.clone()
+        dist.all_reduce(value)
     return value
 
 

@@ -9,8 +9,6 @@ from typing import Any
 from cache.view import CacheView
 from data_manifests import InputError
 from heads import distributed
-from heads.data.inputs import Consent
-from heads.data.roles import joined_names
 from heads.results.intervals import Metrics
 from heads.runs.evaluation import outcomes_on
 from heads.runs.folder import RunFolder
@@ -22,7 +20,7 @@ from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.series import as_member, describe_series, train_series
 from heads.training.single import train_single
-from pipeline.devices import pick_device
+from pipeline.hardware.devices import pick_device
 
 log = logging.getLogger("groupact")
 RUNS = Path("runs")
@@ -33,9 +31,10 @@ def train(
     head: str,
     backbone: str,
     *,
-    actors: str = "actors",
-    flow: str = "flow",
-    maps: str = "i3d-maps",
+    inputs: Mapping[str, str] | None = None,
+    actors: str | None = None,
+    flow: str | None = None,
+    maps: str | None = None,
     guide_run: str | Path | None = None,
     target: str | None = None,
     out: str | Path | None = None,
@@ -47,18 +46,26 @@ def train(
     folds: int | None = None,
     keep_outliers: bool = False,
     device: str | None = None,
-    extract: bool | Consent = False,
+    extract: bool = False,
     report: bool = True,
 ) -> Run:
-    """`heads train`. With several `seeds` or with `folds`, the run holds one member for each."""
+    """`heads train`. With several `seeds` or with `folds`, the run holds one member for each.
+
+    `inputs` names the features for the head's other roles. `actors`, `flow` and `maps` are short for three of them.
+    """
     if seeds < 1 or (folds is not None and folds < 2):
         raise InputError("--seeds must be at least 1, and --folds at least 2.")
+    choices = Choices.of(head, preset, options or {})
+    roles = choices.head_type.needs(choices.settings()).roles  # so a bad option is found before any extraction
+    short = {
+        role: name for role, name in {"actors": actors, "flow": flow, "maps": maps}.items() if name and role in roles
+    }
     request = Request(
         view=view,
         head=head,
         options=options or {},
-        choices=Choices.of(head, preset, options or {}),
-        names={**joined_names(backbone), "actors": actors, "flow": flow, "maps": maps},
+        choices=choices,
+        names=choices.input_names(backbone, {**short, **(inputs or {})}),
         target=target,
         guide_run=Path(guide_run) if guide_run else None,
         seed=seed,
@@ -66,10 +73,9 @@ def train(
         folds=folds,
         keep_outliers=keep_outliers,
         device=distributed.join(device),
-        consent=_consent(extract),
+        extract=extract,
         with_report=report,
     )
-    request.choices.settings()  # a bad value is found before any extraction
     pick_device(request.device)
     if out and (Path(out).is_file() or RunFolder(Path(out)).finished):
         raise RunFolder(Path(out)).taken()
@@ -92,20 +98,17 @@ def evaluate(
     view: CacheView,
     *,
     device: str | None = None,
-    extract: bool | Consent = False,
+    extract: bool = False,
     weights: Sequence[Path] = (),
     keep_outliers: bool = False,
 ) -> Metrics:
     """Score a finished run on a manifest, with the features that it was trained on. Nothing is fitted."""
-    run, outcomes = Run.load(run_path), []
+    run = Run.load(run_path)
+    outcomes = []
     for path in run.members or [run.path]:
         model = Model.load(path, device)
         model.use_weights(weights, view)
         log.info(f"Evaluating {path} on {model.device}")
-        own = outcomes_on(view, model, _consent(extract), keep_outliers)
+        own = outcomes_on(view, model, extract, keep_outliers)
         outcomes += as_member(own, path, model.description.seed) if run.members else own
     return metrics_of(run.description, outcomes)
-
-
-def _consent(extract: bool | Consent) -> Consent:
-    return extract if callable(extract) else lambda _: extract

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cache.files import sweep_temporaries
-from cache.fingerprints import file_key
+from cache.identity.fingerprints import file_key
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list, count, some
 from pipeline.extractors import Extractor
-from pipeline.feeding import Job
-from pipeline.outcome import Outcome, StageOutcome
+from pipeline.running.feeding import Job
+from pipeline.running.summary import ExtractionSummary, StageSummary
 from pipeline.stages import Stage, plan_stages
 
 log = logging.getLogger("groupact")
@@ -27,10 +27,10 @@ def extract(
     batch_size: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
-) -> Outcome:
+) -> ExtractionSummary:
     """Fill the cache with each named extractor's entries, decoding every video once.
 
-    A video that fails is listed in the outcome, and the others go on.
+    A video that fails is listed in the summary, and the others go on.
     """
     require_videos(view)
     stages = plan_stages(extractors, view)
@@ -52,40 +52,24 @@ def run_stages(
     batch_size: int | None = None,
     workers: int | None = None,
     ray: str | None = None,
-) -> Outcome:
-    cache, sources = view.cache, view.sources
-    stages = list(dict.fromkeys(each for stage in requested for each in (stage.upstream, stage) if each))
-    held = {stage: cache.held(stage.features.recipe) for stage in stages}
-    outcome = Outcome([StageOutcome(stage) for stage in stages])
-
-    lacking: dict[str, tuple[list[Row], list[Stage]]] = {}  # by source: identical videos are computed once
-    for row in view.manifest.rows if rows is None else rows:
-        key = sources.known[row.id].key if row.id in sources.known else None
-        for done in outcome.stages:
-            done.cached += key in held[done.stage]
-        wanted = {each for stage in requested if key not in held[stage] for each in (stage, stage.upstream)}
-        if wanted and (key is None or row.id in sources.absent):
-            outcome.failures[row.id] = sources.absent[row.id]
-        elif wanted and key:
-            needed = [stage for stage in stages if stage in wanted and key not in held[stage]]
-            lacking.setdefault(key, ([], needed))[0].append(row)
-
-    for stage in {stage for _, needed in lacking.values() for stage in needed}:
+) -> ExtractionSummary:
+    cache = view.cache
+    stages = list(dict.fromkeys(each for stage in requested for each in stage.lineage()))
+    summary = ExtractionSummary([StageSummary(stage) for stage in stages])
+    jobs = _plan_jobs(view, requested, view.manifest.rows if rows is None else rows, summary)
+    for stage in {stage for job in jobs for stage in job.stages}:
         stage.check_current(view)
+    if not jobs:
+        with suppress(OSError):  # a read-only cache that has everything is no failure
+            _register(view, stages)
     try:
-        with suppress(*[OSError] * (not lacking)):  # a read-only cache that has everything is no failure
-            for stage in stages:
-                cache.register(stage.features)
-            sources.leave_record(cache)
-        jobs = [_job(view, same, needed) for same, needed in lacking.values()]
+        if jobs:
+            _register(view, stages)
         _warn_of_missing_frames(jobs)
-        _assign_fingerprints(jobs, view)
-        for late in (False, True):  # a stage that reads a whole entry waits until that is made
-            own = [
-                replace(job, stages=[each for each in job.stages if bool(each.read_as_frames) == late]) for job in jobs
-            ]
-            if own := [job for job in own if job.stages and job.ids[0] not in outcome.failures]:
-                _run_jobs(own, view, outcome, device, batch_size, workers, ray)
+        for wave in sorted({stage.wave for job in jobs for stage in job.stages}):
+            if due := _jobs_of_wave(jobs, wave, summary):
+                _assign_fingerprints(due, view)
+                _run_jobs(due, view, summary, device, batch_size, workers, ray)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM):
             raise
@@ -96,7 +80,52 @@ def run_stages(
     for stage in stages:
         cache.sweep(stage.features.recipe)
     sweep_temporaries(cache.fingerprints.folder)
-    return outcome
+    return summary
+
+
+def _plan_jobs(
+    view: CacheView, requested: Sequence[Stage], rows: Sequence[Row], summary: ExtractionSummary
+) -> list[Job]:
+    """One for each source that lacks an entry, so identical videos are computed once. `summary` learns of the rest."""
+    sources = view.sources
+    held = {each.stage: view.cache.held(each.features.recipe) for each in summary.stages}
+
+    def lacking(stages: Sequence[Stage], key: str | None) -> set[Stage]:
+        """An upstream is needed only for a stage that is lacking itself."""
+        found = {stage for stage in stages if key not in held[stage]}
+        return found.union(*(lacking(stage.upstreams, key) for stage in found))
+
+    jobs: dict[str, Job] = {}
+    for row in rows:
+        key = sources.known[row.id].key if row.id in sources.known else None
+        for each in summary.stages:
+            if key in held[each.stage]:
+                each.cached += 1
+        needed = lacking(requested, key)
+        if not needed:
+            continue
+        if key is None or row.id in sources.absent:
+            summary.failures[row.id] = sources.absent[row.id]
+        elif key in jobs:
+            jobs[key].ids.append(row.id)
+        else:
+            jobs[key] = _job(view, row, [stage for stage in held if stage in needed])
+    return list(jobs.values())
+
+
+def _register(view: CacheView, stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        view.cache.register(stage.features)
+    view.sources.leave_record(view.cache)
+
+
+def _jobs_of_wave(jobs: Sequence[Job], wave: int, summary: ExtractionSummary) -> list[Job]:
+    due = []
+    for job in jobs:
+        stages = [stage for stage in job.stages if stage.wave == wave]
+        if stages and job.ids[0] not in summary.failures:
+            due.append(replace(job, stages=stages))
+    return due
 
 
 def _warn_of_missing_frames(jobs: list[Job]) -> None:
@@ -117,30 +146,34 @@ def _assign_fingerprints(jobs: list[Job], view: CacheView) -> None:
         taken.add(file_key(job.source))
 
 
-def _job(view: CacheView, rows: list[Row], stages: list[Stage]) -> Job:
-    id, reads = rows[0].id, [stage.imported for stage in stages if stage.imported]
-    imported = {each.handle: view.sources_of(each)[id] for each in reads if id in view.sources_of(each)}
-    path, sources = view.manifest.video_path(rows[0]), view.sources
-    return Job([row.id for row in rows], path, sources.stamps[id], sources.known[id], stages, imported)
+def _job(view: CacheView, row: Row, stages: list[Stage]) -> Job:
+    imported = {}
+    for stage in stages:
+        for read in stage.features.upstreams:
+            if read.imported and row.id in view.sources_of(read):
+                imported[read.handle] = view.sources_of(read)[row.id]
+    stamp = view.sources.stamps[row.id]
+    source = view.sources.known[row.id]
+    return Job([row.id], view.manifest.video_path(row), stamp, source, stages, imported)
 
 
 def _run_jobs(
     jobs: list[Job],
     view: CacheView,
-    outcome: Outcome,
+    summary: ExtractionSummary,
     device: str | None,
     batch_size: int | None,
     workers: int | None,
     ray: str | None,
 ) -> None:
     from pipeline.cluster import dispatch, local, on_ray  # these import torch, which takes seconds
-    from pipeline.devices import pick_devices
-    from pipeline.runner import Engine
+    from pipeline.hardware.devices import pick_devices
+    from pipeline.running.runner import Engine
 
     devices = [] if ray else pick_devices(device)
     if len(devices) == 1:
         stages = list(dict.fromkeys(stage for job in jobs for stage in job.stages))
-        Engine(stages, view.cache, devices[0], batch_size, workers).run(jobs, outcome)
+        Engine(stages, view.cache, devices[0], batch_size, workers).run(jobs, summary)
         return
     with on_ray.ray_pool(ray, device) if ray else local.local_pool(list(map(str, devices))) as pool:
-        dispatch.dispatch(pool, jobs, view.cache, outcome, batch_size, workers)
+        dispatch.dispatch(pool, jobs, view.cache, summary, batch_size, workers)

@@ -7,26 +7,28 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cache.repeats import distinct_rows
+from cache.repeats import distinct_steps
 from pipeline.video.base import VideoError
 
 TIME_TOLERANCE = 1e-3  # seconds; Matroska and FLV round their timestamps to this
 LATE_END_ALLOWED = 1.0  # seconds that a row's end may lie past the video's, from rounding
-MAX_STEPS, MAX_PLANNED_FRAMES = 20_000_000, 100_000_000
+MAX_STEPS = 20_000_000
+MAX_PLANNED_FRAMES = 100_000_000
 LOGO_CLIP_FRAMES = 16
-FRAMES_PER_RUN, MAX_PASS_FRAMES = 4, 72
+FRAMES_PER_RUN = 4
+MAX_PASS_FRAMES = 72
 
 
 @dataclass(frozen=True)
-class Rows:
+class Steps:
     frames: np.ndarray  # (items, frames per item) frame numbers in the file; an item is one input of the network
     times: np.ndarray  # (rows, 2) start and end, in seconds on the file's clock
-    rows_per_item: int = 1  # the last item may give more rows than are left
+    steps_per_item: int = 1  # the last item may give more rows than are left
 
-    def without_repeats(self) -> "Rows":
+    def without_repeats(self) -> "Steps":
         """A short video may have fewer different rows than were asked for."""
-        kept = distinct_rows(self.times)
-        return Rows(self.frames[kept], self.times[kept])
+        kept = distinct_steps(self.times)
+        return Steps(self.frames[kept], self.times[kept])
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,16 @@ class Part:
         numbers = self.numbers
         return (np.searchsorted(self.edges, seconds + TIME_TOLERANCE, side="right") - 1).clip(numbers[0], numbers[-1])
 
-    def rows(self, frames: np.ndarray) -> Rows:
-        """Rows that last from their first frame to their last."""
+    def rows(self, frames: np.ndarray) -> Steps:
+        """Steps that last from their first frame to their last."""
         times = np.stack([self.edges[frames[:, 0]], self.edges[frames[:, -1] + 1]], axis=1)
-        return Rows(frames, times.clip(self.start, self.end))
+        return Steps(frames, times.clip(self.start, self.end))
 
 
 class Sampling:
     rule: ClassVar[str]  # its name in recipes
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
@@ -93,9 +95,11 @@ class Windows(Sampling):
     clips: int | None = None
     centered: bool = False
 
-    def rows(self, part: Part) -> Rows:
-        length, span = part.length_at(self.fps), (self.window - 1) * self.stride + 1
-        spare, hop = max(0, length - span), self.hop or 1
+    def rows(self, part: Part) -> Steps:
+        length = part.length_at(self.fps)
+        span = (self.window - 1) * self.stride + 1
+        spare = max(0, length - span)
+        hop = self.hop or 1
         if self.clips:
             firsts = np.linspace(0, spare, self.clips).round().astype(int) if self.clips > 1 else np.array([spare // 2])
         elif self.centered:
@@ -108,7 +112,7 @@ class Windows(Sampling):
         # A centred row stands for its centre frame, so that joins by time find it also at the video's ends.
         bounds = firsts[:, None] + ([span // 2, span // 2 + 1] if self.centered else [0, span])
         times = (part.start + bounds / self.fps).clip(part.start, part.end)
-        return Rows(part.frames_at(part.start + steps / self.fps), times).without_repeats()
+        return Steps(part.frames_at(part.start + steps / self.fps), times).without_repeats()
 
 
 @dataclass(frozen=True)
@@ -122,15 +126,16 @@ class StretchedWindows(Sampling):
     stride: int = 1
     hop: int = 10
 
-    def rows(self, part: Part) -> Rows:
-        numbers, length = part.numbers, (self.clips - 1) * self.hop + LOGO_CLIP_FRAMES
+    def rows(self, part: Part) -> Steps:
+        numbers = part.numbers
+        length = (self.clips - 1) * self.hop + LOGO_CLIP_FRAMES
         # Truncating a float64 linspace, as LOGO does; exact integer arithmetic picks other frames.
         copies = 1 if len(numbers) >= length else 2
         stretched = numbers[np.linspace(0, copies * len(numbers) - 1, length).astype(int) // copies]
         firsts = np.arange(self.clips)[:, None] * self.hop
         offsets = (np.arange(self.window) - self.window // 2) * self.stride + LOGO_CLIP_FRAMES // 2
         times = part.rows(stretched[firsts + np.array([0, LOGO_CLIP_FRAMES - 1])]).times
-        return Rows(stretched[(firsts + offsets).clip(0, length - 1)], times)
+        return Steps(stretched[(firsts + offsets).clip(0, length - 1)], times)
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,7 @@ class WindowMiddles(Sampling):
     def settings(self) -> dict[str, Any]:
         return {**self.windows.settings(), "sampling": f"middles of {self.windows.rule}"}
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         rows = part.rows(self.windows.rows(part).frames[:, [(self.windows.window - 1) // 2]])
         return rows if isinstance(self.windows, StretchedWindows) else rows.without_repeats()
 
@@ -155,9 +160,9 @@ class Thinned(Sampling):
     def settings(self) -> dict[str, Any]:
         return {**self.windows.settings(), "frames_of_each": self.frames}
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         whole = self.windows.rows(part)
-        return Rows(whole.frames[:, middles(whole.frames.shape[1], self.frames)], whole.times)
+        return Steps(whole.frames[:, middles(whole.frames.shape[1], self.frames)], whole.times)
 
 
 @dataclass(frozen=True)
@@ -168,7 +173,7 @@ class KeyFrames(Sampling):
 
     every: float
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         starts = part.start + np.arange(part.length_at(1 / self.every)) * self.every
         centres = (starts + np.minimum(starts + self.every, part.end)) / 2
         return part.rows(part.frames_at(centres)[:, None]).without_repeats()
@@ -182,7 +187,7 @@ class Frames(Sampling):
 
     frames: int | None
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         return part.rows(part.numbers[middles(len(part.numbers), self.frames or len(part.numbers))][:, None])
 
 
@@ -192,10 +197,10 @@ class FramePairs(Frames):
 
     rule = "frame pairs"
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         single = super().rows(part)
         partners = np.where(single.frames + 2 < len(part.edges), single.frames + 1, np.maximum(single.frames - 1, 0))
-        return Rows(np.hstack([single.frames, partners]), single.times)
+        return Steps(np.hstack([single.frames, partners]), single.times)
 
 
 @dataclass(frozen=True)
@@ -208,13 +213,13 @@ class FramePasses(Frames):
     def frames_per_row(self) -> int:
         return FRAMES_PER_RUN if self.frames else 1
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         times = super().rows(part).times
         frames = part.numbers[middles(len(part.numbers), len(times) * self.frames_per_row)]
         passes = math.ceil(len(frames) / MAX_PASS_FRAMES)
         rows_per_pass = math.ceil(len(times) / passes)
         frames = np.pad(frames, (0, -len(frames) % (rows_per_pass * self.frames_per_row)), mode="edge")
-        return Rows(frames.reshape(-1, rows_per_pass * self.frames_per_row), times, rows_per_pass)
+        return Steps(frames.reshape(-1, rows_per_pass * self.frames_per_row), times, rows_per_pass)
 
 
 @dataclass(frozen=True)
@@ -226,7 +231,7 @@ class SteppedFrames(Sampling):
     step: int
     first: int
 
-    def rows(self, part: Part) -> Rows:
+    def rows(self, part: Part) -> Steps:
         later = part.numbers[part.numbers >= self.first]
         if self.first >= max(self.step, len(part.edges) - 1):
             raise VideoError(f"--first is {self.first:,}, but it has only {len(part.edges) - 1:,} frames")
@@ -234,7 +239,7 @@ class SteppedFrames(Sampling):
         return part.rows((chosen if len(chosen) else part.numbers[:1])[:, None])
 
 
-def nearest_rows(times: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+def nearest_steps(times: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """For each moment, the row whose centre is nearest."""
     centres = times.mean(axis=1)
     return np.searchsorted((centres[1:] + centres[:-1]) / 2, seconds)

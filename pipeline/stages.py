@@ -1,4 +1,4 @@
-"""From the extractors that a user asks for to stages: each with its recipe, and the stage that it reads."""
+"""From the extractors that a user asks for to stages: each with its recipe, and the stages that it reads."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,9 @@ from cache.store import Cache, FeatureSet, check_name
 from cache.view import CacheView
 from data_manifests import InputError
 from pipeline.extractors import EXTRACTORS, Extractor
-from pipeline.extractors.base import Upstream
+from pipeline.extractors.base import EntryExtractor, Upstream
 from pipeline.extractors.code_keys import code_key
-from pipeline.origins import origin_of
+from pipeline.extractors.origins import origin_of
 from pipeline.sampling import Sampling
 from pipeline.video import DECODER_VERSION
 
@@ -23,26 +23,52 @@ from pipeline.video import DECODER_VERSION
 class Stage:
     features: FeatureSet
     extractor: Extractor
-    upstream: "Stage | None" = None
+    upstreams: tuple["Stage", ...] = ()  # what it reads, apart from imports
 
-    @property
-    def imported(self) -> FeatureSet | None:
-        """What it reads, if that was imported. Its own frames then move to the nearest that the import has."""
-        read = self.features.upstream
-        return read if read and read.imported else None
+    @cached_property
+    def reads_entries(self) -> bool:
+        """Whole ones, in place of frames."""
+        return isinstance(self.extractor, EntryExtractor)
 
     @cached_property
     def read_as_frames(self) -> str | None:
-        """The array of its upstream that it is given in place of frames. That entry must be whole first."""
-        return wanted.in_place_of_frames if (wanted := self.extractor.upstream()) else None
+        """The array of its upstream that it cuts windows from, in place of the video's frames."""
+        return next((wanted.in_place_of_frames for wanted in self.extractor.upstreams()), None)
+
+    @cached_property
+    def in_step_with(self) -> "Stage | None":
+        """The upstream whose time steps it shares, and beside which it can therefore run."""
+        if self.reads_entries or self.read_as_frames or not self.upstreams or self.upstreams[0].reads_entries:
+            return None
+        return self.upstreams[0]
+
+    @cached_property
+    def placed_by(self) -> FeatureSet | None:
+        """An upstream that has times of its own. This stage's frames move to the nearest of those."""
+        if self.reads_entries or self.read_as_frames or self.in_step_with:
+            return None
+        return next(iter(self.features.upstreams), None)
+
+    @cached_property
+    def wave(self) -> int:
+        """Stages run in waves, since one that reads a whole entry must wait until that is made."""
+        if self.in_step_with:
+            return self.in_step_with.wave
+        return max((upstream.wave + 1 for upstream in self.upstreams), default=0)
 
     @property
     def sampling(self) -> Sampling:
-        return self.upstream.sampling if self.upstream and not self.read_as_frames else self.extractor.sampling()
+        return self.in_step_with.sampling if self.in_step_with else self.extractor.sampling()
+
+    def lineage(self) -> list["Stage"]:
+        """All that it reads, directly or not, and last itself. Each comes once, after what it reads."""
+        earlier = [each for upstream in self.upstreams for each in upstream.lineage()]
+        return list(dict.fromkeys([*earlier, self]))
 
     def staleness(self, cache: Cache) -> str | None:
         """Why its command would now make other features, as far as can be told without a download."""
-        recipe, written = self.features.recipe, self.extractor.local_weights or ""
+        recipe = self.features.recipe
+        written = self.extractor.local_weights or ""
         local, exists = PureWindowsPath(written), Path(written).exists()  # the first reads any system's paths
         if local.root and (not exists or _checksum(self.extractor, cache) != recipe.weights):
             return (
@@ -65,7 +91,8 @@ class Stage:
             raise InputError(
                 f"{self.features.handle} cannot be added to: {reason}. To make it afresh:\n  {self.features.command}"
             )
-        now, then = _recipe(self.extractor, self.features.upstream, view), self.features.recipe
+        now = _recipe(self, view)
+        then = self.features.recipe
         if "code" in now.settings and "code" not in then.settings:
             # Format 1 keyed a notebook's extractor without its fields and code. Only its runs still ask for it.
             now = dataclasses.replace(now, settings={name: now.settings.get(name) for name in then.settings})
@@ -78,46 +105,99 @@ class Stage:
 
 
 def plan_stages(extractors: Mapping[str, Extractor], view: CacheView) -> list[Stage]:
-    """The stages for these named extractors, in the given order."""
-    stages: dict[str, Stage] = {}
-    for name, extractor in sorted(extractors.items(), key=lambda item: item[1].upstream() is not None):
+    """The stages for these named extractors, in the given order. What they read is planned too."""
+    planner = _Planner(extractors, view)
+    return [planner.stage_named(name) for name in extractors]
+
+
+class _Planner:
+    def __init__(self, requested: Mapping[str, Extractor], view: CacheView) -> None:
+        self._requested = requested
+        self._view = view
+        self._by_handle: dict[str, Stage] = {}  # so that a stage that several read is made once
+        self._unfinished: list[str] = []
+
+    def stage_named(self, name: str) -> Stage:
+        if name in self._unfinished:
+            raise InputError(f"These stages read each other in a circle: {', '.join(self._unfinished)}.")
+        self._unfinished.append(name)
+        stage = self._plan(name, self._requested[name], requested=True)
+        self._unfinished.pop()
+        return stage
+
+    def _plan(self, name: str, extractor: Extractor, requested: bool) -> Stage:
         check_name(name)
-        read, upstream = None, None
-        if wanted := extractor.upstream():
-            handle = getattr(extractor, wanted.option)
-            source = stages.get(handle) or _find_upstream(handle, wanted, view)
-            read, upstream = (source.features, source) if isinstance(source, Stage) else (source, None)
-            if not _serves(upstream.extractor, wanted) if upstream else wanted.in_place_of_frames:
+        if len(extractor.upstreams()) > 1 and not isinstance(extractor, EntryExtractor):
+            raise InputError(f"{extractor.kind} reads several stages, so it must be an EntryExtractor.")
+        reads = []
+        upstreams = []
+        for wanted in extractor.upstreams():
+            read, upstream = self._upstream(getattr(extractor, wanted.option), wanted)
+            is_fit = _serves(upstream.extractor, wanted) if upstream else not wanted.in_place_of_frames
+            if not is_fit:
                 raise InputError(
                     f"{name} cannot read {read.handle}: it needs {wanted.default.kind} "
                     f"made as by `{wanted.default.command(wanted.name)}`, not by `{read.command}`."
                 )
-            extractor = dataclasses.replace(extractor, **{wanted.option: read.handle})  # type: ignore[arg-type]
-        stages[name] = Stage(_new_features(name, extractor, read, view), extractor, upstream)
-    return [stages[name] for name in extractors]
+            extractor = extractor.reading(wanted, read.handle)
+            reads.append(read)
+            if upstream:
+                upstreams.append(upstream)
+        unkeyed = Recipe(extractor.kind, extractor.version, {})
+        features = FeatureSet(name, unkeyed, extractor.command(name), extractor.options(), requested, tuple(reads))
+        recipe = _recipe(Stage(features, extractor, tuple(upstreams)), self._view)
+        stage = Stage(dataclasses.replace(features, recipe=recipe), extractor, tuple(upstreams))
+        return self._by_handle.setdefault(stage.features.handle, stage)
+
+    def _upstream(self, handle: str, wanted: Upstream) -> tuple[FeatureSet, Stage | None]:
+        """The features, and the stage that makes them unless they are imported."""
+        if handle in self._requested:
+            stage = self.stage_named(handle)
+            return stage.features, stage
+        view = self._view
+        found = view.cache.candidates(handle, view.keys_of)
+        if handle == wanted.name:
+            found = [each for each in found if each.imported or _was_made_for(each, wanted)]
+            if not found:
+                stage = self._plan(handle, wanted.default, requested=False)
+                return stage.features, stage
+        if not found:
+            command = view.command(wanted.default.command(handle.partition("@")[0]))
+            raise InputError(f"{view.not_found(handle)} Make them with:\n  {command}")
+        features = view.cache.only(found, view.keys_of)
+        return features, None if features.imported else restore_stage(features, self._by_handle)
 
 
-def restore_stage(features: FeatureSet) -> Stage:
-    """The stage that made a stored feature set. No weights are needed until it has to run."""
+def restore_stage(features: FeatureSet, known: dict[str, Stage] | None = None) -> Stage:
+    """The stage that made a stored feature set. No weights are needed until it has to run.
+
+    `known` stages, by handle, are used again and added to, so that those that share an upstream make it once.
+    """
+    known = {} if known is None else known
+    if features.handle in known:
+        return known[features.handle]
     if features.recipe.extractor not in EXTRACTORS:
         raise InputError(
             f"{features.handle} was not made by one of `pipe`'s extractors, so `pipe` cannot add to it. "
             f"If {features.recipe.extractor} is your own, name its file with --plugin FILE."
         )
-    kind, read = EXTRACTORS[features.recipe.extractor], features.upstream
+    kind = EXTRACTORS[features.recipe.extractor]
     extractor = kind.configure({name: value for name, value in features.options.items() if name not in kind.unsaved})
-    return Stage(features, extractor, restore_stage(read) if read and not read.imported else None)
+    upstreams = tuple(restore_stage(each, known) for each in features.upstreams if not each.imported)
+    known[features.handle] = Stage(features, extractor, upstreams)
+    return known[features.handle]
 
 
 def is_of_unknown_origin(features: FeatureSet) -> bool:
-    """Format 1 called all weights pretrained, so the extractor is asked as well as the recipe."""
-    if any(recipe.origin == "unknown" for recipe in features.recipe.lineage()):
-        return True
-    if features.upstream and is_of_unknown_origin(features.upstream):
-        return True
-    if not features.recipe.weights or features.recipe.extractor not in EXTRACTORS:
-        return False
-    return origin_of(restore_stage(features).extractor, features.recipe.weights) == "unknown"
+    """Format 1 called all weights pretrained, so the extractors are asked as well as the recipes."""
+    for each in features.lineage():
+        if each.recipe.origin == "unknown":
+            return True
+        if each.recipe.weights and each.recipe.extractor in EXTRACTORS:
+            extractor = restore_stage(dataclasses.replace(each, upstreams=())).extractor
+            if origin_of(extractor, each.recipe.weights) == "unknown":
+                return True
+    return False
 
 
 def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: CacheView) -> dict[str, FeatureSet]:
@@ -125,8 +205,10 @@ def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: C
     unused = list(files)
 
     def moved(features: FeatureSet) -> FeatureSet:
-        features = dataclasses.replace(features, upstream=features.upstream and moved(features.upstream))
-        for file in files if features.recipe.weights else ():
+        features = dataclasses.replace(features, upstreams=tuple(map(moved, features.upstreams)))
+        if not features.recipe.weights:
+            return features
+        for file in files:
             maker = restore_stage(features).extractor
             with suppress(InputError):  # a folder for a file, or the other way round
                 maker = maker.with_weights(file.absolute())
@@ -144,53 +226,39 @@ def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: C
     return named
 
 
-def _find_upstream(handle: str, wanted: Upstream, view: CacheView) -> Stage | FeatureSet:
-    """The stage that makes what is wanted, or else an import."""
-    found = view.cache.candidates(handle, view.keys_of)
-    if handle == wanted.name:
-        # What an earlier command made on the side, for its own options, is not the user's choice for this one.
-        chosen = [each for each in found if each.requested and each.recipe.extractor == wanted.default.kind]
-        found = [
-            each
-            for each in found
-            if each.imported or (each in chosen and _serves(restore_stage(each).extractor, wanted))
-        ]
-        if not found:
-            return Stage(_new_features(handle, wanted.default, None, view, requested=False), wanted.default)
-    if not found:
-        command = view.command(wanted.default.command(handle.partition("@")[0]))
-        raise InputError(f"{view.not_found(handle)} Make them with:\n  {command}")
-    features = view.cache.only(found, view.keys_of)
-    return features if features.imported else restore_stage(features)
+def _was_made_for(features: FeatureSet, wanted: Upstream) -> bool:
+    """What an earlier command made on the side, for its own options, is not the user's choice for this one."""
+    is_chosen = features.requested and features.recipe.extractor == wanted.default.kind
+    return is_chosen and _serves(restore_stage(features).extractor, wanted)
 
 
 def _serves(maker: Extractor, wanted: Upstream) -> bool:
     if type(maker) is not type(wanted.default):
         return False
-    has_options = all(getattr(maker, name) == value for name, value in wanted.exact.items())
-    return has_options and dataclasses.replace(maker, **wanted.placed_as).sampling() == maker.sampling()
+    if any(getattr(maker, name) != value for name, value in wanted.exact.items()):
+        return False
+    return not wanted.placed_as or dataclasses.replace(maker, **wanted.placed_as).sampling() == maker.sampling()
 
 
-def _new_features(
-    name: str, extractor: Extractor, read: FeatureSet | None, view: CacheView, requested: bool = True
-) -> FeatureSet:
-    recipe = _recipe(extractor, read, view)
-    return FeatureSet(name, recipe, extractor.command(name), extractor.options(), requested, read)
-
-
-def _recipe(extractor: Extractor, read: FeatureSet | None, view: CacheView) -> Recipe:
+def _recipe(stage: Stage, view: CacheView) -> Recipe:
+    """As it would be today, whatever recipe the stage has."""
+    extractor = stage.extractor
+    reads = stage.features.upstreams
     settings = {**extractor.settings(), "decoder": DECODER_VERSION}
-    if read is None or read.imported or ((wanted := extractor.upstream()) and wanted.in_place_of_frames):
+    if not stage.reads_entries and not stage.in_step_with:
         settings |= extractor.sampling().settings()
-    if read and read.imported:  # an import's recipe does not pin its content
-        settings["imported"] = view.imports.fingerprint(read)
+    if imported := [view.imports.digest(each) for each in reads if each.imported]:  # whose recipes pin no content
+        settings["imported"] = " ".join(imported)
     if extractor.is_plugin():  # its author may forget to declare an option, or to raise its version
         options = extractor.options()
         if extractor.weight_files():  # their checksum stands for their path
             options.pop("weights", None)
             settings.pop("weights", None)
         settings = {**options, **settings, "code": code_key(type(extractor))}
-    inputs = {read.recipe.extractor: read.recipe} if read else {}
+    inputs: dict[str, Recipe] = {}
+    for place, read in enumerate(reads, 1):
+        kind = read.recipe.extractor
+        inputs[f"{kind} {place}" if kind in inputs else kind] = read.recipe
     checksum = _checksum(extractor, view.cache)
     return Recipe(extractor.kind, extractor.version, settings, checksum, inputs, origin_of(extractor, checksum))
 

@@ -32,14 +32,14 @@ def metrics_of(task, examples, predictions, baseline=None):
     for (video, ours), (_, theirs) in zip(by_video(examples, predictions), by_video(examples, linear), strict=True):
         results = [
             task.answer(video, ours),
-            task.tally(video, ours),
+            task.statistics(video, ours),
             task.answer(video, theirs),
-            task.tally(video, theirs),
+            task.statistics(video, theirs),
         ]
         outcomes.append(
             Outcome(video[0].id, "test", task.shown_truth(video), *results, video[0].group, video[0].category)
         )
-    return task.metrics(outcomes)["test"]
+    return task.measure(outcomes)["test"]
 
 
 def segments_of(labels):

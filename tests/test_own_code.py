@@ -13,7 +13,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from cache.features import open_features
-from data_manifests import InputError
+from data_manifests import InputError, read_manifest
+from data_manifests.table import write_table
 from heads.dataset import FeatureDataset, padded
 from heads.models import HEADS
 from pipeline.extraction import extract
@@ -102,3 +103,23 @@ def test_a_notebooks_extractor_is_keyed_by_its_fields_its_code_and_what_that_ref
     write_manifest("one.csv", "video", "videos/1.mp4")
     assert [computed(), computed()] == [True, False]
     assert [computed(gain=2), computed(shift=1), computed(pooling="max"), computed(gain=2)] == [True, True, True, False]
+
+
+def test_a_head_gets_any_input_that_it_declares():
+    command = f"heads train with-sound --backbone grid --target noise --plugin {EXAMPLES / 'own_input.py'}"
+    rows, noise = read_manifest("manifest.csv").rows, np.random.default_rng(0).uniform(1, 9, 27).round(2)
+    write_table(
+        Path("manifest.csv"),
+        ["video", "split", "noise"],
+        [(row.video, row.split, each) for row, each in zip(rows, noise, strict=True)],
+    )
+    np.savez("sound.npz", **{row.id: np.full((4, 200), each) for row, each in zip(rows, noise, strict=True)})
+    succeed("pipe import loudness sound.npz --fps 2")
+    refuse(command, "--input sound=sound", "pipe import sound")
+    refuse(f"{command} --input suond=loudness", "no input 'suond'", "Its other inputs: sound")
+    succeed(f"{command} --input sound=loudness --out run")
+    metrics = saved("run", "metrics")
+    assert metrics["test"]["spearman"] > 0.95 > 0.7 > metrics["baseline"]["spearman"]
+    assert json.loads(succeed("heads eval run").stdout) == metrics
+    succeed(f"{saved('run', 'settings')['command']} --out again")
+    assert weights("again") == weights("run")

@@ -50,7 +50,7 @@ def parts(draw):
 @given(SAMPLINGS, parts())
 def test_rows_exist_run_forwards_and_use_only_the_parts_frames(rule, part):
     rows = rule.rows(part)
-    assert len(rows.times) >= 1 and len(rows.frames) == -(-len(rows.times) // rows.rows_per_item)
+    assert len(rows.times) >= 1 and len(rows.frames) == -(-len(rows.times) // rows.steps_per_item)
     assert (part.start <= rows.times[:, 0]).all() and (rows.times[:, 0] <= rows.times[:, 1]).all()
     assert (rows.times[:, 1] <= part.end).all() and (np.diff(rows.times, axis=0) >= 0).all()
     assert (np.diff(rows.frames) >= 0).all() and (np.diff(rows.frames, axis=0) >= 0).all()
@@ -159,12 +159,14 @@ def test_weighted_spearman_is_scipys_on_the_repeated_videos(videos):
 def test_segment_metrics_are_bounded_perfect_on_the_truth_and_blind_to_the_rate(rows, rate):
     truth, guess = np.array(rows).T
 
-    def tally(truth, guess, background):
-        return np.array(segment_metrics.tally(segments_of(truth), segments_of(guess), list(map(str, background))))
+    def segment_statistics(truth, guess, background):
+        return np.array(
+            segment_metrics.segment_statistics(segments_of(truth), segments_of(guess), list(map(str, background)))
+        )
 
-    found, actions = tally(truth, guess, [0]), np.count_nonzero(runs_of(truth)[:, 2])
-    assert 0 <= found[EDIT] <= 100 and found[EDIT] == tally(guess, truth, [0])[EDIT]
+    found, actions = segment_statistics(truth, guess, [0]), np.count_nonzero(runs_of(truth)[:, 2])
+    assert 0 <= found[EDIT] <= 100 and found[EDIT] == segment_statistics(guess, truth, [0])[EDIT]
     assert (np.diff(found[FIRST_HITS:]) <= 0).all() and 2 * found[FIRST_HITS] <= found[SEGMENTS]
-    assert tally(truth, truth, [0]).tolist() == [len(rows), len(rows), 100, 2 * actions, *[actions] * 3]
-    faster = tally(truth.repeat(rate), guess.repeat(rate), [0])
+    assert segment_statistics(truth, truth, [0]).tolist() == [len(rows), len(rows), 100, 2 * actions, *[actions] * 3]
+    faster = segment_statistics(truth.repeat(rate), guess.repeat(rate), [0])
     assert faster[RIGHT] == rate * found[RIGHT] and faster[EDIT:].tolist() == found[EDIT:].tolist()

@@ -23,7 +23,7 @@ from data_manifests.importers import (
     rhythmic_gymnastics,
     volleyball,
 )
-from data_manifests.importers.base import Importer, Listing, Request
+from data_manifests.importers.base import Importer, Listing, Selection
 from data_manifests.importers.sheet import join_sheet
 from data_manifests.manifest import default_id
 from data_manifests.table import write_table
@@ -66,7 +66,7 @@ def write_manifest(
         raise InputError("--column goes with --table, and --table with a plain folder of videos.")
     format = "folder" if table else format
     format = format.lower() if format else next(name for name, each in IMPORTERS.items() if each.recognises(source))
-    listing = _read(format, source, Request(split, fps))
+    listing = _read(format, source, Selection(split, fps))
     if table:
         listing = join_sheet(listing, source, table, columns or {})
     if categories:
@@ -97,12 +97,12 @@ def write_manifest(
     return format, listing
 
 
-def _read(format: str, source: Path, request: Request) -> Listing:
-    for name, value in vars(request).items():
+def _read(format: str, source: Path, selection: Selection) -> Listing:
+    for name, value in vars(selection).items():
         if value is not None and name not in IMPORTERS[format].options:
             raise InputError(f"--{name} does not apply to the {format} layout.")
     try:
-        listing = IMPORTERS[format].read(source, request)
+        listing = IMPORTERS[format].read(source, selection)
     except (KeyError, ValueError, TypeError, AttributeError) as error:  # pickles and .mat files can hold any shape
         reason = f"{type(error).__name__}: {error}"
         raise InputError(f"The files in {source} are not in the {format} layout ({reason}). Check --format.") from error
@@ -127,7 +127,8 @@ def _of_categories(rows: list[dict[str, Any]], wanted: Sequence[str]) -> list[di
 
 def _write_segments(rows: list[dict[str, Any]], out: Path) -> None:
     """Into a new folder beside the manifest, since an older one may have been edited."""
-    names = (f"{out.stem}_segments{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+    numbered = (f"{out.stem}_segments-{number}" for number in itertools.count(2))
+    names = itertools.chain([f"{out.stem}_segments"], numbered)
     folder = next(out.with_name(name) for name in names if not out.with_name(name).exists())
     folder.mkdir()
     for number, row in enumerate(rows, 1):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_manifests.importers.base import Listing, Request, find_file, frame_folders, require_file
+from data_manifests.importers.base import Listing, Selection, find_file, frame_folders, require_file
 from data_manifests.media.finding import VIDEO_SUFFIXES
 
 SPORTS = {
@@ -20,15 +20,17 @@ def recognises(root: Path) -> bool:
     return find_file(root, "split_4_train_list.mat") is not None
 
 
-def read(root: Path, request: Request) -> Listing:
+def read(root: Path, selection: Selection) -> Listing:
     from scipy.io import loadmat
 
     listing = Listing(notes=["Each sport has its own scale of scores. Keep like with like by --category."])
-    folders, files = frame_folders(root), _video_files(root)
+    folders = frame_folders(root)
+    files = _video_files(root)
     for split in ("train", "test"):
-        lists = loadmat(require_file(root, f"split_{request.split or 4}_{split}_list.mat"))
+        lists = loadmat(require_file(root, f"split_{selection.split or 4}_{split}_list.mat"))
         for number, sample, score in lists[f"consolidated_{split}_list"].tolist():
-            sport, name = SPORTS.get(int(number), f"sport{int(number)}"), f"{int(sample):03d}"
+            sport = SPORTS.get(int(number), f"sport{int(number)}")
+            name = f"{int(sample):03d}"
             video = folders.get((f"{sport}-out", name)) or files.get((sport, name)) or folders.get((sport, name))
             cells = {"id": f"{sport}_{name}", "score": score, "split": split, "category": sport}
             listing.rows.append({"video": video, **cells})

@@ -31,7 +31,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Request:
+class Selection:
     split: int | None
     fps: float | None
 
@@ -39,8 +39,8 @@ class Request:
 @dataclass(frozen=True)
 class Importer:
     recognises: Callable[[Path], bool]
-    read: Callable[[Path, Request], Listing]
-    options: tuple[str, ...] = ()  # the fields of the request that it heeds
+    read: Callable[[Path, Selection], Listing]
+    options: tuple[str, ...] = ()  # the fields of the selection that it heeds
 
 
 def find_file(root: Path, *names: str) -> Path | None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_manifests.importers.base import Listing, Request, find_file, frame_folders, pickled_splits, require_file
+from data_manifests.importers.base import Listing, Selection, find_file, frame_folders, pickled_splits, require_file
 from data_manifests.pickles import read_pickle
 from data_manifests.segments import from_frame_labels
 
@@ -15,10 +15,12 @@ def recognises(root: Path) -> bool:
     return find_file(root, *ANNOTATIONS) is not None
 
 
-def read(root: Path, request: Request) -> Listing:
-    annotations, folders = read_pickle(require_file(root, *ANNOTATIONS)), frame_folders(root)
+def read(root: Path, selection: Selection) -> Listing:
+    annotations = read_pickle(require_file(root, *ANNOTATIONS))
+    folders = frame_folders(root)
     table = find_file(root, "Sub_action_Types_Table.pkl")
-    names, listing = {int(step): str(name) for step, name in read_pickle(table).items()} if table else {}, Listing()
+    names = {int(step): str(name) for step, name in read_pickle(table).items()} if table else {}
+    listing = Listing()
     for (event, number), split in pickled_splits(
         require_file(root, "train_split.pkl").parent, "split", annotations
     ).items():

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from data_manifests.errors import InputError
-from data_manifests.importers.base import Listing, Request
+from data_manifests.importers.base import Listing, Selection
 from data_manifests.manifest import SPLIT_SPELLINGS
 from data_manifests.media.finding import find_videos
 
 
-def read(folder: Path, request: Request) -> Listing:
+def read(folder: Path, selection: Selection) -> Listing:
     """The first sub-folder is the label.
 
     If all first sub-folders are named like splits, they are the splits and the next ones are the labels.

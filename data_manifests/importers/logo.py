@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from data_manifests.importers.base import Listing, Request, find_file, frame_folders, pickled_splits, require_file
+from data_manifests.importers.base import Listing, Selection, find_file, frame_folders, pickled_splits, require_file
 from data_manifests.pickles import read_pickle
 from data_manifests.segments import from_frame_labels
 
@@ -14,11 +14,12 @@ def recognises(root: Path) -> bool:
     return find_file(root, ANNOTATIONS) is not None
 
 
-def read(root: Path, request: Request) -> Listing:
+def read(root: Path, selection: Selection) -> Listing:
     path = require_file(root, ANNOTATIONS)
-    annotations, folders = read_pickle(path), frame_folders(root)
+    annotations = read_pickle(path)
+    folders = frame_folders(root)
     listing = Listing(notes=["The names of the action ids are not published, so the segments are action1 to action12."])
-    for (event, number), split in pickled_splits(path.parent, f"split{request.split or 3}", annotations).items():
+    for (event, number), split in pickled_splits(path.parent, f"split{selection.split or 3}", annotations).items():
         kind, score, _, _, actions = annotations[event, number]
         listing.rows.append(
             {

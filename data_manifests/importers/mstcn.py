@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from data_manifests.errors import InputError, refuse_problems
-from data_manifests.importers.base import Listing, Request, annotation_lines
+from data_manifests.importers.base import Listing, Selection, annotation_lines
 from data_manifests.manifest import DEFAULT_FOLDER_FPS
 from data_manifests.segments import from_frame_labels
 
@@ -16,8 +16,9 @@ def recognises(root: Path) -> bool:
     return (root / "groundTruth").is_dir() and (root / "splits").is_dir()
 
 
-def read(root: Path, request: Request) -> Listing:
-    fold, fps = _fold(root, request.split), request.fps or DEFAULT_FOLDER_FPS
+def read(root: Path, selection: Selection) -> Listing:
+    fold = _fold(root, selection.split)
+    fps = selection.fps or DEFAULT_FOLDER_FPS
     listing = Listing(notes=[f"This is fold {fold}. Times are at {fps:g} rows a second; --fps gives another rate."])
     problems = []
     for split in ("train", "test"):

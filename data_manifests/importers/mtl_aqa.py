@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from data_manifests.errors import InputError
-from data_manifests.importers.base import Listing, Request, find_file, pickled_splits, require_file, videos_by_stem
+from data_manifests.importers.base import Listing, Selection, find_file, pickled_splits, require_file, videos_by_stem
 from data_manifests.importers.frames import numbered_frames, part_of_folder, places_of
 from data_manifests.pickles import read_pickle
 
@@ -21,14 +21,19 @@ def recognises(root: Path) -> bool:
     return find_file(root, *ANNOTATIONS) is not None
 
 
-def read(root: Path, request: Request) -> Listing:
-    annotations, name = read_pickle(require_file(root, *ANNOTATIONS)), f"split_{request.split or 0}"
+def read(root: Path, selection: Selection) -> Listing:
+    annotations = read_pickle(require_file(root, *ANNOTATIONS))
+    name = f"split_{selection.split or 0}"
     broadcasts = {int(stem): path for stem, path in videos_by_stem(root).items() if stem.isdecimal()}
-    listing, frames_of, rate_of = Listing(), functools.cache(numbered_frames), functools.cache(_frame_rate)
+    listing = Listing()
+    frames_of = functools.cache(numbered_frames)
+    rate_of = functools.cache(_frame_rate)
     for (number, dive), split in pickled_splits(
         require_file(root, f"train_{name}.pkl").parent, name, annotations
     ).items():
-        entry, video, part = annotations[number, dive], broadcasts.get(int(number)), dict[str, float]()
+        entry = annotations[number, dive]
+        video = broadcasts.get(int(number))
+        part = dict[str, float]()
         frames = range(int(entry["start_frame"]), int(entry["end_frame"]) + 1)
         if video and video.is_file():
             part = {"start": round(frames.start / rate_of(video), 6), "end": round(frames.stop / rate_of(video), 6)}

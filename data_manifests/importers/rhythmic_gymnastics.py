@@ -5,7 +5,7 @@ from pathlib import Path
 
 from data_manifests.importers.base import (
     Listing,
-    Request,
+    Selection,
     annotation_lines,
     bad_line,
     find_file,
@@ -22,7 +22,7 @@ def recognises(root: Path) -> bool:
     return path is not None and any("Execution_Score" in fields for _, fields in annotation_lines(path))
 
 
-def read(root: Path, request: Request) -> Listing:
+def read(root: Path, selection: Selection) -> Listing:
     listing = Listing(notes=["`score` is the total. The paper trains a model for each apparatus: see --category."])
     videos = videos_by_stem(root)
     for split in ("train", "test"):

@@ -11,7 +11,7 @@ from data_manifests.errors import InputError, bullet_list, count
 from data_manifests.importers.base import Listing
 from data_manifests.manifest import COLUMNS, default_id, parse_manifest
 from data_manifests.numbers import with_point
-from data_manifests.table import Table, plain_spelling, read_table
+from data_manifests.table import NoHeader, Table, plain_spelling, read_table
 from data_manifests.totals import without_totals
 
 PATH_COLUMNS = ("segments", "polygons")
@@ -25,9 +25,11 @@ SPELLINGS: list[Callable[[str], str]] = [  # tried in turn, from the strictest
 
 def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str, str]) -> Listing:
     """`columns` gives the sheet's own header for some of the manifest's. A video without a row stays, unlabelled."""
-    table, finder = _read(path, columns), _Finder([row["video"] for row in listing.rows], folder)
+    table = _read(path, columns)
+    finder = _Finder([row["video"] for row in listing.rows], folder)
     table = without_totals(path, table, ("video",), is_file=lambda name: bool(finder.find(name)))
-    matched, unmatched = [], []
+    matched = []
+    unmatched = []
     for number, cells in table.rows:
         found = finder.find(cells.get("video", ""))
         if len(found) == 1:
@@ -41,7 +43,8 @@ def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str,
         raise InputError(f"No row of {path} names a video in {folder}:\n{bullet_list(unmatched, limit=5)}")
     checked = parse_manifest(path, replace(table, rows=matched))
 
-    of_folder, joined = {row["video"].as_posix(): row for row in listing.rows}, Listing(warnings=listing.warnings)
+    of_folder = {row["video"].as_posix(): row for row in listing.rows}
+    joined = Listing(warnings=listing.warnings)
     in_sheet = dict.fromkeys(table.columns, "")
     for (_, cells), row in zip(matched, checked.rows, strict=True):
         own: dict[str, Any] = {
@@ -77,9 +80,8 @@ def _read(path: Path, columns: Mapping[str, str]) -> Table:
     theirs = {"video": "video"} | {name.lower(): plain_spelling(header) for name, header in columns.items()}
     try:
         table = read_table(path, [theirs["video"]], [*dict.fromkeys([*COLUMNS, *theirs.values()])])
-    except InputError as error:
-        hint = " Name the column of file names with --column video=NAME." * ("no header row" in str(error))
-        raise InputError(f"{error}{hint}") from None
+    except NoHeader as error:
+        raise InputError(f"{error} Name the column of file names with --column video=NAME.") from None
     if absent := [header for header in theirs.values() if header not in table.columns]:
         raise InputError(f"{path} has no column named {absent[0]!r}. It has: {', '.join(table.columns)}.")
     # A column of the sheet keeps its name, unless it is given another or another takes its name.

@@ -6,7 +6,7 @@ from pathlib import Path
 from data_manifests.errors import InputError, some
 from data_manifests.importers.base import (
     Listing,
-    Request,
+    Selection,
     annotation_files,
     annotation_lines,
     bad_line,
@@ -30,18 +30,20 @@ def recognises(root: Path) -> bool:
     return _parse(first_fields(root)) is not None
 
 
-def read(root: Path, request: Request) -> Listing:
+def read(root: Path, selection: Selection) -> Listing:
     listing = Listing(notes=["Each row is the ten frames from 5 before the labelled frame to 4 after it."])
     short = []
     for path in annotation_files(root):
-        video, labels = path.parent.name, dict[int, str]()
+        video = path.parent.name
+        labels = dict[int, str]()
         for number, fields in annotation_lines(path):
             if not (parsed := _parse(fields)):
                 raise bad_line(path, number, f"a frame's file name and one of {', '.join(RELEASED_LABELS)}")
             if labels.setdefault(*parsed) != parsed[1]:
                 raise InputError(f"{path}, line {number}: {fields[0]} already has another label. Remove one line.")
         for clip, label in sorted(labels.items()):
-            folder, id = path.parent / str(clip), f"{video}/{clip}"
+            folder = path.parent / str(clip)
+            id = f"{video}/{clip}"
             places = places_of(numbered_frames(folder), range(clip + OFFSETS.start, clip + OFFSETS.stop))
             if video not in SPLITS:
                 listing.leave_out("of videos that the official split does not have", id)
@@ -49,7 +51,8 @@ def read(root: Path, request: Request) -> Listing:
                 merged = re.sub(r"[-_](set|pass)", "_set-pass", label)
                 cells = {"label": label, "merged": merged, "split": SPLITS[video], "group": video}
                 listing.rows.append({"video": folder, "id": id, **cells, **part_of_folder(places, FPS)})
-                short += [id] * (len(places) < len(OFFSETS))
+                if len(places) < len(OFFSETS):
+                    short.append(id)
             else:
                 listing.leave_out("without frames", id)
     if short:

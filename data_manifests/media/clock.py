@@ -15,7 +15,9 @@ def without_jumps(frames: list[Packet], tick: float, usual_duration: int) -> lis
         return frames
     stretches = [_without_stray_pts(stretch, tick) for stretch in stretches]
     before = stretches[0]
-    joined, pts_shift, dts_shift = list(before), 0, 0
+    joined = list(before)
+    pts_shift = 0
+    dts_shift = 0
     for stretch in stretches[1:]:
         last = next(frame for frame in reversed(before) if frame.dts is not None)
         jump = stretch[0].dts + dts_shift - (last.dts + (last.duration or usual_duration))

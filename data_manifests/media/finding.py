@@ -46,7 +46,8 @@ def find_videos(folder: Path) -> Found:
 def _search(folder: Path, ancestors: frozenset[Path], found: Found) -> None:
     if folder.resolve() in ancestors:  # a link back to a folder above
         return
-    videos_before, images = len(found.videos), []
+    videos_before = len(found.videos)
+    images = []
     for entry in sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name)):
         if entry.name.startswith("."):
             continue

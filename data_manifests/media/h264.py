@@ -110,7 +110,8 @@ class _Bits:
 
 @functools.lru_cache(maxsize=8)
 def _read_sequence(header: bytes) -> _Sequence:
-    bits, has_colour_planes = _Bits(header), False
+    bits = _Bits(header)
+    has_colour_planes = False
     profile = bits.fixed(8)
     bits.fixed(16)  # constraints and level
     bits.skip_codes(1)  # its id

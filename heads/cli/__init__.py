@@ -1,8 +1,8 @@
 """The `heads` command. Heavy imports wait until a command needs them."""
 
-from heads.cli import training, using  # noqa: F401  (each adds its commands)
+from heads.cli import run_commands, training_commands  # noqa: F401  (each adds its commands)
 from heads.cli.common import app
-from pipeline.terminal import run_app
+from pipeline.terminal.commands import run_app
 
 __all__ = ["app", "main"]
 

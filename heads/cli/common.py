@@ -3,19 +3,16 @@
 import logging
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from cache.files import write_bytes
 from data_manifests import InputError
-from pipeline.terminal import (
+from pipeline.terminal.commands import (
     new_app,
     print_table,
 )
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger("groupact")
 app = new_app("Train small models on cached features, and report honestly how good they are.")

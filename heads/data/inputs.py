@@ -1,22 +1,30 @@
 """Finding a head's inputs in the cache, or saying how to make them."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from cache.recipe import Source
 from cache.store import DamagedEntry, FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list, count
-from heads.data.roles import ANY_BACKBONE, Needs, frames_and_size
+from heads.data.roles import ANY_BACKBONE, Needs, flag_for
 from pipeline.extraction import require_videos, run_stages
-from pipeline.extractors import EXTRACTORS, Extractor, Maps
-from pipeline.stages import is_of_unknown_origin, plan_stages, restore_stage
+from pipeline.extractors import EXTRACTORS, Extractor
+from pipeline.stages import Stage, is_of_unknown_origin, plan_stages, restore_stage
 
 log = logging.getLogger("groupact")
-Consent = Callable[[str], bool]  # given the description of what is missing: extract it now?
+
+
+class NotExtracted(InputError):
+    """Features are missing that could be extracted. `missing` says which, and how."""
+
+    def __init__(self, missing: str, other_ways: str) -> None:
+        super().__init__(f"{missing}\nOr add --extract to this command. {other_ways}".strip())
+        self.missing = missing
 
 
 def identities(view: CacheView, rows: Sequence[Row], backbone: str | FeatureSet) -> dict[str, Source]:
@@ -56,6 +64,11 @@ def warn_of_origins(features: Mapping[str, FeatureSet]) -> None:
             )
 
 
+class Unmade(NamedTuple):
+    name: str  # that was asked for
+    extractor: Extractor  # that makes it
+
+
 @dataclass(frozen=True)
 class Inputs:
     """What a head needs for these rows, seen through a view."""
@@ -63,7 +76,7 @@ class Inputs:
     view: CacheView
     rows: Sequence[Row]
     needs: Needs
-    consent: Consent
+    extract: bool  # whether missing features may be extracted
     device: str | None
     preset: str | None = None
 
@@ -72,148 +85,140 @@ class Inputs:
 
     def gather(self, wanted: Mapping[str, str | FeatureSet]) -> dict[str, FeatureSet]:
         """The feature set of each role that these rows need, with all of its entries."""
-        view, found = self.view, self._find(wanted)
-        present = {role: features for role, features in found.items() if features}
+        present, absent = self._find(wanted)
+        gaps = {}
         for role, features in present.items():
             self._check_arrays(role, features)
-        absent: dict[str, tuple[str, Extractor]] = {}  # the name that was asked for, and what makes it
-        backbone = present["backbone"].options if "backbone" in present else {}
-        for role in (role for role in found if role not in present):
-            absent[role] = str(wanted[role]), (maker := self._maker(role, str(wanted[role]), backbone))
-            backbone = maker.options() if role == "backbone" else backbone
-        gaps = {role: rows for role, each in present.items() if (rows := view.missing(each, self.rows_of(role)))}
-        if not absent and not gaps:
+            if missing := self.view.missing(features, self.rows_of(role)):
+                gaps[role] = missing
+        if absent or gaps:
+            self._require_leave_to_extract(absent, gaps, present)
+            present |= self._extract(absent, gaps, present)
+        else:
             with suppress(OSError):  # paths may have changed since extraction; a read-only cache goes without
-                view.sources.leave_record(view.cache)
-            return present
-        self._ask(absent, gaps, present)
-        made = self._extract(absent, gaps, present)
-        return {role: present.get(role) or made[role] for role in found}
+                self.view.sources.leave_record(self.view.cache)
+        return {role: present[role] for role in self.needs.roles if role in present}
 
-    def _find(self, wanted: Mapping[str, str | FeatureSet]) -> dict[str, FeatureSet | None]:
-        """None for a role that has to be extracted. An optional one that is not cached is left out."""
-        found = {}
-        for role in (role for role in self.needs.roles if self.rows_of(role) and role in wanted):
-            found[role], kind = (
-                self.view.find(each) if isinstance(each := wanted[role], str) else each,
-                self.needs.roles[role],
-            )
-            if not found[role] and kind.if_absent and each in kind.usual_names:
-                log.info(f"No {each} are cached, {kind.if_absent}.")
-                del found[role]
-        if self._reads_video:
+    def _find(self, wanted: Mapping[str, str | FeatureSet]) -> tuple[dict[str, FeatureSet], dict[str, Unmade]]:
+        """By role, those that are cached and those that are not. An optional one that is not is left out."""
+        present = {}
+        names = {}
+        for role, kind in self.needs.roles.items():
+            if role not in wanted or not self.rows_of(role):
+                continue
+            asked = wanted[role]
+            found = self.view.find(asked) if isinstance(asked, str) else asked
+            if found:
+                present[role] = found
+            elif kind.if_absent and asked in kind.usual_names:
+                log.info(f"No {asked} are cached, {kind.if_absent}.")
+            else:
+                names[role] = str(asked)
+
+        options = {role: features.options for role, features in present.items()}
+        absent = {}
+        for role, name in names.items():
+            absent[role] = Unmade(name, self._maker(role, name, options))
+            options[role] = absent[role].extractor.options()
+        if self.needs.reads_video:
             self._require_videos_at_hand()
-            found["backbone"] = found["backbone"] or self._pooled_backbone(str(wanted["backbone"]), found.get("flow"))
-        return found
+            if "backbone" in absent:  # it is made unasked: one pass over the videos is nothing beside fine-tuning
+                stand_in = absent.pop("backbone").extractor
+                present["backbone"] = plan_stages({stand_in.default_name: stand_in}, self.view)[0].features
+        return present, absent
 
-    def _ask(
-        self,
-        absent: Mapping[str, tuple[str, Extractor]],
-        gaps: Mapping[str, list[Row]],
-        present: Mapping[str, FeatureSet],
+    def _require_leave_to_extract(
+        self, absent: Mapping[str, Unmade], gaps: Mapping[str, list[Row]], present: Mapping[str, FeatureSet]
     ) -> None:
-        """Stops with the commands that make what is missing, unless the user agrees to run them now."""
-        # One pass for the baseline's means is nothing beside fine-tuning, so it needs no asking.
-        asked = {role: rows for role, rows in gaps.items() if not (self._reads_video and _is_pooled(present[role]))}
-        if not absent and not asked:
+        """Without it, stop with the commands that make what is missing."""
+        gaps = {role: rows for role, rows in gaps.items() if role != "backbone" or not self.needs.reads_video}
+        if not absent and not gaps:
             return
-        problems = [self.view.not_found(name) for name, _ in absent.values()]
-        problems += [_describe_gaps(present[role], rows) for role, rows in asked.items()]
-        commands = [maker.command(name) for name, maker in absent.values()]
-        commands += [command for role in asked for command in self._commands(present[role])]
+        problems = [self.view.not_found(each.name) for each in absent.values()]
+        problems += [_describe_gaps(present[role], rows) for role, rows in gaps.items()]
+        commands = [each.extractor.command(each.name) for each in absent.values()]
+        commands += [command for role in gaps for command in self._commands(present[role])]
         message = "\n".join([*problems, "Make them with:", bullet_list(list(map(self.view.command, commands)))])
-        if any(present[role].imported for role in asked):
+        if any(present[role].imported for role in gaps):
             raise InputError(message)
-        if not self.consent(message):
-            others = [self.needs.roles[role].otherwise for role in absent]
-            raise InputError(" ".join([f"{message}\nOr add --extract to this command.", *others]).strip())
-
-    @property
-    def _reads_video(self) -> bool:
-        return bool(self.needs.draw and self.needs.draw.from_video)
+        if not self.extract:
+            raise NotExtracted(message, " ".join(self.needs.roles[role].otherwise for role in absent).strip())
 
     def _require_videos_at_hand(self) -> None:
         absent = self.view.sources.absent
         if lost := [f"row {row.number}: {absent[row.id]}" for row in self.rows if row.id in absent]:
             raise InputError(f"A fine-tuned head reads the videos themselves:\n{bullet_list(lost, limit=5)}")
 
-    def _pooled_backbone(self, name: str, flow: FeatureSet | None) -> FeatureSet:
-        """Fine-tuning needs no maps. Their means give the baseline, and their recipe the frames and weights."""
-        maps = self._maker("backbone", name, {})
-        assert isinstance(maps, Maps)
-        pooled = replace(maps, pooled=True, stage="last", **frames_and_size(flow.options if flow else {}))
-        require_trainable(pooled)
-        return plan_stages({pooled.default_name: pooled}, self.view)[0].features
-
     def _commands(self, features: FeatureSet) -> list[str]:
-        if features.upstream and not self.view.find(features.upstream.handle):
-            return [features.upstream.command, features.command]
-        return [features.command]
+        *upstreams, _ = features.lineage()
+        return [*(each.command for each in upstreams if not self.view.find(each.handle)), features.command]
 
     def _extract(
-        self, new: Mapping[str, tuple[str, Extractor]], gaps: Mapping[str, list[Row]], present: Mapping[str, FeatureSet]
+        self, absent: Mapping[str, Unmade], gaps: Mapping[str, list[Row]], present: Mapping[str, FeatureSet]
     ) -> dict[str, FeatureSet]:
         require_videos(self.view)
-        stages = dict(zip(new, plan_stages(dict(new.values()), self.view), strict=True))
-        stages |= {role: restore_stage(present[role]) for role in gaps}
+        planned = plan_stages({each.name: each.extractor for each in absent.values()}, self.view)
+        known: dict[str, Stage] = {stage.features.handle: stage for each in planned for stage in each.lineage()}
+        by_name = {stage.features.name: stage for stage in planned}
+        stages = {role: by_name[each.name] for role, each in absent.items()}
+        stages |= {role: restore_stage(present[role], known) for role in gaps}
         for training_only in (False, True):
             if roles := [role for role in stages if self.needs.roles[role].training_only == training_only]:
-                rows = self.rows_of(roles[0])
-                outcome = run_stages(self.view, [stages[role] for role in roles], rows, device=self.device)
-                log.info("\n".join(map(str, outcome.stages)))
-                if failed := [row for row in rows if row.id in outcome.failures]:
-                    lines = bullet_list([f"row {row.number} ({row.id}): {outcome.failures[row.id]}" for row in failed])
-                    raise InputError(f"{count(len(failed), 'video')} failed. Mend them, or remove their rows:\n{lines}")
+                self._run([stages[role] for role in roles], self.rows_of(roles[0]))
         return {role: stage.features for role, stage in stages.items()}
 
-    def _maker(self, role: str, name: str, backbone: Mapping[str, object]) -> Extractor:
-        wanted = self.needs.roles[role]
-        if maker := wanted.maker(name, self.preset, backbone):
+    def _run(self, stages: Sequence[Stage], rows: Sequence[Row]) -> None:
+        summary = run_stages(self.view, stages, rows, device=self.device)
+        log.info("\n".join(map(str, summary.stages)))
+        if failed := [row for row in rows if row.id in summary.failures]:
+            lines = bullet_list([f"row {row.number} ({row.id}): {summary.failures[row.id]}" for row in failed])
+            raise InputError(f"{count(len(failed), 'video')} failed. Mend them, or remove their rows:\n{lines}")
+
+    def _maker(self, role: str, name: str, others: Mapping[str, Mapping[str, Any]]) -> Extractor:
+        if maker := self.needs.roles[role].maker(name, self.preset, others):
             return maker
         if name in EXTRACTORS or ANY_BACKBONE.maker(name, None, {}):
             raise self._wrong_kind(role, name)
-        usual = self._maker(role, wanted.usual_names[0], backbone)
-        command = self.view.command(usual.command(name.partition("@")[0]))
+        command = self._example_command(role, name.partition("@")[0], others)
         raise InputError(
-            f"{self.view.not_found(name)} Check {_flag(role)}, or make them, for example with:\n  {command}"
+            f"{self.view.not_found(name)} Check {flag_for(role)}{name}, or make them, for example with:\n  {command}"
         )
+
+    def _example_command(self, role: str, name: str, others: Mapping[str, Mapping[str, Any]]) -> str:
+        """That makes features of the role's kind under this name."""
+        kind = self.needs.roles[role]
+        usual = kind.maker(kind.usual_names[0], self.preset, others) if kind.usual_names else None
+        return self.view.command(usual.command(name) if usual else f"pipe import {name} PATH --fps R")
 
     def _check_arrays(self, role: str, features: FeatureSet) -> None:
         """One entry tells the kind. If it is damaged, look at them all, so that one extraction mends all."""
-        wanted, rows = self.needs.roles[role], self.rows_of(role)
-        gaps, damaged = {row.id for row in self.view.missing(features, rows)}, False
-        for id in (row.id for row in rows if row.id not in gaps):
+        wanted = self.needs.roles[role]
+        rows = self.rows_of(role)
+        gaps = {row.id for row in self.view.missing(features, rows)}
+        found_damage = False
+        for row in rows:
+            if row.id in gaps:
+                continue
             try:
-                arrays = self.view.read(features, id, wanted.arrays)
+                arrays = self.view.read(features, row.id, wanted.arrays)
             except DamagedEntry as error:
                 log.warning(str(error))
-                damaged = True
+                found_damage = True
                 continue
             if {name: array.ndim for name, array in arrays.items()} not in wanted.layouts:
                 raise self._wrong_kind(role, features.name)
-            if not damaged:
+            if not found_damage:
                 return
 
     def _wrong_kind(self, role: str, name: str) -> InputError:
-        usual = self.needs.roles[role].usual_names
-        command = self.view.command(self._maker(role, usual[0], {}).command(usual[0]))
+        kind = self.needs.roles[role]
+        problem = f"{flag_for(role)}{name} is the wrong kind of features for this head."
+        if not kind.usual_names:
+            return InputError(f"{problem} It takes arrays with these numbers of axes: {kind.layouts[0]}.")
+        command = self._example_command(role, kind.usual_names[0], {})
         return InputError(
-            f"{_flag(role)} {name} is the wrong kind of features for this head. It takes {' or '.join(usual)}. "
-            f"To make {usual[0]}:\n  {command}"
+            f"{problem} It takes {' or '.join(kind.usual_names)}. To make {kind.usual_names[0]}:\n  {command}"
         )
-
-
-def require_trainable(maps: Maps) -> None:
-    if maps.model == "i3d":
-        raise InputError("I3D cannot be fine-tuned here. Leave out --finetune, or use --backbone resnet18.")
-
-
-def _flag(role: str) -> str:
-    return f"--{role.partition('+')[0]}"
-
-
-def _is_pooled(features: FeatureSet) -> bool:
-    return bool(features.options.get("pooled"))
 
 
 def _describe_gaps(features: FeatureSet, gaps: Sequence[Row]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cache.fingerprints import Fingerprints, file_key
+from cache.identity.fingerprints import Fingerprints, file_key
 from cache.recipe import Footage, Source, key_of
 from data_manifests import Row
 from heads.data.twins import find_twins
@@ -33,7 +33,8 @@ class Kinship:
     @classmethod
     def of(cls, sources: Iterable[Source], stores: Sequence[Fingerprints]) -> "Kinship":
         """With the copies that the fingerprints in these stores reveal."""
-        kinship, by_key = cls(), {source.key: source for source in sources}
+        kinship = cls()
+        by_key = {source.key: source for source in sources}
         placed = place_copies({file_key(source) for source in by_key.values()}, stores)
         for key, source in by_key.items():
             if file_key(source) in placed.fingerprinted:
@@ -55,7 +56,8 @@ class Kinship:
             return False
         is_news = False
         for first, second, are_identical in find_twins(np.stack([sketch for _, sketch in sketches])):
-            a, b = sketches[first][0], sketches[second][0]
+            a = sketches[first][0]
+            b = sketches[second][0]
             have_fingerprints = {a.key, b.key} <= self._fingerprinted
             if a == b or (have_fingerprints and not (are_identical and are_imported)):
                 continue

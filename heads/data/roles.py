@@ -4,26 +4,43 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cache.entry import Arrays
-from data_manifests import InputError, Manifest, Row
+from data_manifests import InputError
 from heads.data.streams import FrameDraw
-from pipeline.catalogue import models
 from pipeline.extractors import EXTRACTORS, Actors, Clips, Extractor, Flow, Maps, Patches
+from pipeline.extractors.catalogue import models
 from pipeline.extractors.clips import ClipExtractor
 from pipeline.extractors.maps import I3D_NAME, PINNED
 
-# From the name that the user gave, the head's preset and the backbone's options. None if no extractor goes by it.
-Maker = Callable[[str, str | None, Mapping[str, Any]], Extractor | None]
+# From the name that the user gave, the head's preset, and the options of the run's other features, by role.
+# It gives None if no extractor goes by that name.
+Maker = Callable[[str, str | None, Mapping[str, Mapping[str, Any]]], Extractor | None]
+
+
+def _by_kind(name: str, preset: str | None, others: Mapping[str, Mapping[str, Any]]) -> Extractor | None:
+    return _with_preset(EXTRACTORS[name], preset) if name in EXTRACTORS and name != Clips.kind else None
+
+
+@dataclass(frozen=True)
+class GuideRun:
+    """The kind of run whose last features an input is made of."""
+
+    task: str
+    example: str  # a head for that task
 
 
 @dataclass(frozen=True)
 class Role:
-    layouts: tuple[dict[str, int], ...]  # an entry must have the arrays of one of these, with their number of axes
-    usual_names: tuple[str, ...]
-    maker: Maker
+    """One input of a head. By default: any features with a vector for each time step, under the role's own name."""
+
+    layouts: tuple[dict[str, int], ...] = ({"features": 2},)  # an entry must have one's arrays, with so many axes
+    usual_names: tuple[str, ...] = ()  # the first is read unless the user names another
+    maker: Maker = _by_kind
     training_only: bool = False
     otherwise: str = ""  # other ways out when it is missing
     if_absent: str | None = None  # what happens without it, if it is optional; such an input is not joined by time
+    streamed: str | None = None  # an array too large to hold, of which a few frames are read for each batch
+    can_be_joined: bool = True  # as in a+b
+    guide_run: GuideRun | None = None  # then it is that run's backbone, seen through that run
 
     @property
     def arrays(self) -> list[str]:
@@ -32,20 +49,29 @@ class Role:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a head reads, by the option that names it, and in which form."""
+    """What a head reads."""
 
-    roles: Mapping[str, Role]
-    hold: Callable[[Mapping[str, Arrays]], Arrays]  # from each role's entry to the inputs that stay in memory
-    draw: FrameDraw | None = None  # also stream some of the backbone's frames for each batch
-    extra_target: Callable[[Manifest, Row], Any] | None = None  # for training videos
+    roles: Mapping[str, Role]  # `backbone` is always among them
+    draw: FrameDraw | None = None  # how the frames of streamed inputs are chosen
+
+    @property
+    def reads_video(self) -> bool:
+        return bool(self.draw and self.draw.from_video)
 
     def joining(self, roles: Iterable[str]) -> "Needs":
         """With a role for each further feature set of a backbone such as `a+b`."""
-        if (further := backbone_roles(roles)[1:]) and (self.draw or self.roles["backbone"] is PATCHES):
+        backbone = self.roles["backbone"]
+        further = backbone_roles(roles)[1:]
+        if further and not backbone.can_be_joined:
             raise InputError(
                 "This head reads maps or patches, which cannot be joined. Name one --backbone, or use pool."
             )
-        return replace(self, roles={**self.roles, **dict.fromkeys(further, self.roles["backbone"])})
+        return replace(self, roles={**self.roles, **dict.fromkeys(further, backbone)})
+
+
+def flag_for(role: str) -> str:
+    """What comes before the features' name on the command line."""
+    return "--backbone " if role.partition("+")[0] == "backbone" else f"--input {role}="
 
 
 def joined_names(backbone: str) -> dict[str, str]:
@@ -62,7 +88,7 @@ def _with_preset(kind: type[Extractor], preset: str | None, **options: Any) -> E
     return kind.configure(options, preset if preset in kind.presets else None)
 
 
-def _clips(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+def _clips(name: str, preset: str | None, others: Mapping[str, Mapping[str, Any]]) -> Extractor | None:
     kind = EXTRACTORS.get(name)
     if kind and kind is not Clips and issubclass(kind, ClipExtractor):
         return _with_preset(kind, preset)
@@ -70,10 +96,10 @@ def _clips(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extrac
 
 
 def _only(kind: type[Extractor]) -> Maker:
-    return lambda name, preset, backbone: _with_preset(kind, preset) if name == kind.kind else None
+    return lambda name, preset, others: _with_preset(kind, preset) if name == kind.kind else None
 
 
-def _maps(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
+def _maps(name: str, preset: str | None, others: Mapping[str, Mapping[str, Any]]) -> Extractor | None:
     if name == I3D_NAME:
         return _with_preset(Maps, preset, model="i3d", stage="last")
     if name not in PINNED:
@@ -84,28 +110,52 @@ def _maps(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extract
     return _with_preset(Maps, preset, model=name, **({} if name.startswith("resnet") else {"stage": "last"}))
 
 
-def _any_backbone(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
-    return _clips(name, preset, backbone) or _maps(name, preset, backbone)
+def _any_backbone(name: str, preset: str | None, others: Mapping[str, Mapping[str, Any]]) -> Extractor | None:
+    return _clips(name, preset, others) or _maps(name, preset, others)
 
 
-def _flow(name: str, preset: str | None, backbone: Mapping[str, Any]) -> Extractor | None:
-    return Flow(**frames_and_size(backbone)) if name == Flow.kind else None
+def _pooled_maps(name: str, preset: str | None, others: Mapping[str, Mapping[str, Any]]) -> Extractor | None:
+    """Fine-tuning needs no maps. Their means give the baseline, and their recipe the frames and weights."""
+    maps = _maps(name, preset, others)
+    if not isinstance(maps, Maps):
+        return None
+    require_trainable(maps)
+    return replace(maps, pooled=True, stage="last", **_frames_and_size(others.get("flow", {})))
 
 
-def frames_and_size(options: Mapping[str, Any]) -> dict[str, Any]:
+def require_trainable(maps: Maps) -> None:
+    if maps.model == "i3d":
+        raise InputError("I3D cannot be fine-tuned here. Leave out --finetune, or use --backbone resnet18.")
+
+
+def _flow(name: str, preset: str | None, others: Mapping[str, Mapping[str, Any]]) -> Extractor | None:
+    """At the backbone's frames, and otherwise like the flow that there is."""
+    if name != Flow.kind:
+        return None
+    backbone = _frames_and_size(others.get("backbone", {}))
+    if "flow" in others:
+        return Flow.configure({**others["flow"], "frames": backbone.get("frames", "all")})
+    return Flow(**backbone)
+
+
+def _frames_and_size(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in ("frames", "size") if name in options}
 
 
-CLIPS = Role(({"features": 2},), ("i3d", "swin"), _clips)
+CLIP_FEATURES = Role(({"features": 2},), ("i3d", "swin"), _clips)
 ACTORS = Role(({"features": 3, "boxes": 3, "valid": 2},), ("actors",), _only(Actors))
-MAPS = Role(({"maps": 4},), ("resnet18", "inception_v3", I3D_NAME), _maps)
-ANY_BACKBONE = Role(CLIPS.layouts + MAPS.layouts, CLIPS.usual_names + MAPS.usual_names, _any_backbone)
-PATCHES = Role(({"patches": 4, "frame": 1},), ("patches",), _only(Patches))
-GUIDE = Role(CLIPS.layouts + PATCHES.layouts, CLIPS.usual_names, _clips)  # what a guide run reads
+MAPS = Role(({"maps": 4},), ("resnet18", "inception_v3", I3D_NAME), _maps, can_be_joined=False)
+STREAMED_MAPS = replace(MAPS, streamed="maps")
+FINE_TUNED_MAPS = replace(STREAMED_MAPS, maker=_pooled_maps)
+ANY_BACKBONE = Role(CLIP_FEATURES.layouts + MAPS.layouts, CLIP_FEATURES.usual_names + MAPS.usual_names, _any_backbone)
+PATCHES = Role(({"patches": 4, "frame": 1},), ("patches",), _only(Patches), can_be_joined=False)
+FORMATION_GUIDE = replace(PATCHES, guide_run=GuideRun("polygons", "formation"))
+SEGMENTATION_GUIDE = replace(CLIP_FEATURES, guide_run=GuideRun("segments", "mstcn"))
 FLOW = Role(
     ({"magnitude": 3},),
     ("flow",),
     _flow,
     training_only=True,
     otherwise="`--model dis` makes flow quickly and without weights. To train without flow, add --set flow_loss=off.",
+    streamed="magnitude",
 )

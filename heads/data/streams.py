@@ -1,12 +1,12 @@
 """Inputs too large to hold: a few frames of each clip are read afresh for every batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from pipeline.sampling import middles
 
 DEFAULT_FRAMES = 9  # half of those cached by default: as accurate, in half the time
@@ -34,19 +34,23 @@ class FrameDraw:
 
 @dataclass(frozen=True)
 class FrameStream:
-    rows: int
+    steps: int  # of the backbone
     draw: FrameDraw
     frames: Reader
-    flow: Reader | None = None
+    for_training: Mapping[str, Reader]  # other inputs, by role
 
     def __call__(self, rng: np.random.Generator | None) -> Arrays:
-        """`frames`, as (T, channels, h, w) maps or (T, height, width, RGB) pixels, and with `rng` also `flow`."""
-        picked = self.draw.pick(self.rows, rng)
-        return {"frames": self.frames(picked)} | ({"flow": self.flow(picked)} if self.flow and rng else {})
+        """`frames`, as (T, channels, h, w) maps or (T, height, width, RGB) pixels, and with `rng` the others too."""
+        picked = self.draw.pick(self.steps, rng)
+        arrays = {"frames": self.frames(picked)}
+        if rng:
+            arrays |= {role: read(picked) for role, read in self.for_training.items()}
+        return arrays
 
 
 def same_frames(times: np.ndarray, other_times: np.ndarray) -> np.ndarray | None:
     """For each row, the other input's row that is the same frame. None unless all have one."""
-    starts, others = times[:, 0], other_times[:, 0]
+    starts = times[:, 0]
+    others = other_times[:, 0]
     rows = np.searchsorted(others, starts - SAME_FRAME_SECONDS).clip(max=len(others) - 1)
     return rows if np.allclose(others[rows], starts, rtol=0, atol=SAME_FRAME_SECONDS) else None

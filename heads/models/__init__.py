@@ -1,9 +1,13 @@
 """One file for each head, with its loss, and the table of their names."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from data_manifests import InputError
 from heads.models.base import Head
-from heads.models.formation.detector import Formation
+from heads.models.formation.detector import FormationDetector
 from heads.models.formation.per_patch import PerPatch
+from heads.models.goat import guided_regressor
 from heads.models.label.dfwsgar import Dfwsgar
 from heads.models.label.flaming import Flaming
 from heads.models.label.pool import Pool
@@ -32,16 +36,17 @@ HEADS: dict[str, type[Head]] = {
     "asrf": Asrf,
     "sstda": Sstda,
     "per-row": PerRow,
-    "formation": Formation,
+    "formation": FormationDetector,
     "per-patch": PerPatch,
 }
-GOAT_REGRESSORS = ("usdl", "core", "tsa", "action-net")  # `goat` is one of these heads with a guide
+# Names that stand for one of those heads with some options. Each gives that head's name, and all of its options.
+VARIANTS: dict[str, Callable[[Mapping[str, Any]], tuple[str, dict[str, Any]]]] = {"goat": guided_regressor}
 
 
 def head_named(name: str) -> type[Head]:
     if name not in HEADS:
         raise InputError(
-            f"There is no head {name!r}. Choose from: goat, {', '.join(HEADS)}. "
+            f"There is no head {name!r}. Choose from: {', '.join([*VARIANTS, *HEADS])}. "
             "If it is your own, name its file with --plugin FILE."
         )
     return HEADS[name]

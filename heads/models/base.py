@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cache.arrays import Arrays
 from cache.store import FeatureSet
+from data_manifests import Manifest, Row
 from data_manifests.options import Options, flag, option
-from heads.data.examples import Batch, Example, hold_clips
-from heads.data.roles import CLIPS, Needs
+from heads.data.examples import Batch, Example
+from heads.data.joining import Entries, join_by_time
+from heads.data.roles import CLIP_FEATURES, Needs
 from heads.tasks import Task
 
 SPREAD_FLOOR = 0.1  # of the mean spread: a feature that barely moves in training must not explode later
@@ -23,7 +26,7 @@ Schedule = Literal["constant", "ramp", "cosine", "steps", "plateau"]
 @dataclass(frozen=True)
 class Training(Options):
     epochs: int = option(40, "Passes over the training videos.", least=0, most=1_000_000)
-    lr: float = option(3e-4, "Learning rate.", least=0)
+    lr: float = option(3e-4, "The highest learning rate.", least=0)
     batch_size: int = option(8, "Videos in a step.", least=1)
     weight_decay: float = option(0.05, "Weight decay.", least=0)
     optimiser: Literal["adamw", "adam", "sgd"] = option("adamw", "adam and sgd add the decay to the gradient.")
@@ -77,7 +80,17 @@ class Head(nn.Module):
 
     @classmethod
     def needs(cls, settings: Any) -> Needs:
-        return Needs({"backbone": CLIPS}, hold_clips)
+        return Needs({"backbone": CLIP_FEATURES})
+
+    @classmethod
+    def hold(cls, settings: Any, entries: Entries) -> Arrays:
+        """From one video's entries to the inputs that stay in memory, and that batches are made of."""
+        return join_by_time(entries, most_steps=None)
+
+    @classmethod
+    def extra_target(cls, manifest: Manifest, row: Row) -> Any:
+        """What else it learns from a training video's annotations."""
+        return None
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
@@ -101,8 +114,8 @@ class Head(nn.Module):
     def adapt(self, unlabelled: Sequence[Example]) -> None:
         raise NotImplementedError
 
-    def rate_shares(self) -> dict[str, float]:
-        """The share of the learning rate for parameters whose names begin so."""
+    def lr_multipliers(self) -> dict[str, float]:
+        """The learning rate's multiplier for parameters whose names begin so."""
         return {}
 
     def gains_from_bfloat16(self, batch: Batch) -> bool:
@@ -157,9 +170,13 @@ class Standardise(nn.Module):
 
     def fit(self, parts: Iterable[np.ndarray]) -> None:
         """From (rows, width) arrays, one at a time."""
-        rows, sums, squares = 0, np.zeros(len(self.mean)), np.zeros(len(self.mean))
-        for part in (part.astype(np.float64) for part in parts):
-            rows, sums, squares = rows + len(part), sums + part.sum(axis=0), squares + np.square(part).sum(axis=0)
+        rows = 0
+        sums = np.zeros(len(self.mean))
+        squares = np.zeros(len(self.mean))
+        for part in parts:
+            rows += len(part)
+            sums += part.sum(axis=0, dtype=np.float64)
+            squares += np.square(part, dtype=np.float64).sum(axis=0)
         mean = sums / max(1, rows)
         spread = np.sqrt((squares / max(1, rows) - np.square(mean)).clip(min=0))
         self.mean.copy_(torch.from_numpy(mean))

@@ -25,7 +25,8 @@ class Calibration(nn.Module):
 
     def fit(self, linear: LinearFit, inputs: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> None:
         """Fits `linear` too, onto each class's indicator."""
-        indicators, blocks = np.eye(len(self.slope))[labels], _with_lone_classes_parted(labels, blocks)
+        indicators = np.eye(len(self.slope))[labels]
+        blocks = _with_lone_classes_parted(labels, blocks)
         # A block's absence makes its own classes rarer, which would look like evidence against them.
         evidence = linear.fit(inputs, indicators, blocks) - _frequencies_without_block(indicators, blocks)
         spread = max(evidence.std(), 1e-6)

@@ -12,12 +12,12 @@ from data_manifests.options import option
 from heads.data import roles
 from heads.data.examples import Batch, Example
 from heads.models.base import Standardise, Training, kaiming_linear
-from heads.models.goat import CLIPS, RelationGraph, TemporalFusion
+from heads.models.goat import LOGO_CLIPS, RelationGraph, TemporalFusion
 
 GUIDE_ROLES = {
     "group": {"actors": roles.ACTORS},
-    "formation": {"guide": roles.GUIDE},
-    "segmentation": {"guide": roles.GUIDE},
+    "formation": {"guide": roles.FORMATION_GUIDE},
+    "segmentation": {"guide": roles.SEGMENTATION_GUIDE},
 }
 
 
@@ -44,7 +44,7 @@ class ClipSettings(Training):
 
     @property
     def roles(self) -> dict[str, roles.Role]:
-        return {"backbone": roles.CLIPS, **GUIDE_ROLES.get(self.guide, {})}
+        return {"backbone": roles.CLIP_FEATURES, **GUIDE_ROLES.get(self.guide, {})}
 
 
 class ClipEncoder(nn.Module):
@@ -52,7 +52,8 @@ class ClipEncoder(nn.Module):
 
     def __init__(self, settings: ClipSettings, widths: Mapping[str, int], chunks: int = 1, adapt: bool = True) -> None:
         super().__init__()
-        self.settings, self.chunks = settings, chunks
+        self.settings = settings
+        self.chunks = chunks
         self.width = width = settings.width if adapt or settings.guide != "none" else widths["clips"]
         self.standardise = Standardise(widths["clips"])
         self.dropout = nn.Dropout(settings.dropout)
@@ -63,19 +64,23 @@ class ClipEncoder(nn.Module):
             return
         guide_width = width
         if settings.guide == "group":
-            self.standardise_guide = Standardise(actor_width := widths["actors.features"])
+            actor_width = widths["actors.features"]
+            self.standardise_guide = Standardise(actor_width)
             self.embed_actors = nn.Sequential(kaiming_linear(actor_width, width), nn.LayerNorm(width), nn.ReLU())
             self.graph = RelationGraph(width, settings.graphs, settings.relation_width, settings.reach)
         elif settings.guide != "self":
-            self.standardise_guide = Standardise(guide_width := widths["guide.features"])
-        positions = CLIPS // chunks if settings.norm == "clips" else None
+            guide_width = widths["guide.features"]
+            self.standardise_guide = Standardise(guide_width)
+        positions = LOGO_CLIPS // chunks if settings.norm == "clips" else None
         self.fusion = TemporalFusion(guide_width, width, settings.layers, settings.heads, positions)
 
     def check(self, examples: Sequence[Example]) -> None:
-        for example in examples if self.settings.guide != "none" and self.settings.norm == "clips" else ():
-            if (rows := len(example.inputs["clips"])) != CLIPS:
+        if self.settings.guide == "none" or self.settings.norm != "clips":
+            return
+        for example in examples:
+            if (rows := len(example.inputs["clips"])) != LOGO_CLIPS:
                 raise InputError(
-                    f"norm=clips needs {CLIPS} clips for every video, but {example.id} has {rows}. "
+                    f"norm=clips needs {LOGO_CLIPS} clips for every video, but {example.id} has {rows}. "
                     "Extract with --preset logo, or use norm=layer."
                 )
 

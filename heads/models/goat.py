@@ -1,16 +1,29 @@
 """GOAT (Zhang et al., 2023): a graph over each clip's actors decides how the clips attend to each other."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from data_manifests import InputError
 from heads.models.base import kaiming_linear
 
-CLIPS = 540  # of a LOGO routine; longer videos are averaged down to this
+LOGO_CLIPS = 540  # of a LOGO routine; longer videos are averaged down to this
+REGRESSORS = ("usdl", "core", "tsa", "action-net")
+
+
+def guided_regressor(options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """`goat` is one of the score heads, with a guide."""
+    options = {"guide": "group", **options}
+    regressor = str(options.pop("regressor", "usdl")).lower()
+    if regressor not in REGRESSORS:
+        raise InputError(f"regressor = {regressor}: choose one of {', '.join(REGRESSORS)}.")
+    if str(options["guide"]).lower() == "none":
+        raise InputError(f"GOAT needs a guide. Without one, the head is `{regressor}`.")
+    return regressor, options
 
 
 class RelationGraph(nn.Module):
@@ -18,7 +31,8 @@ class RelationGraph(nn.Module):
 
     def __init__(self, width: int, graphs: int, relation_width: int, reach: float) -> None:
         super().__init__()
-        self.graphs, self.reach = graphs, reach
+        self.graphs = graphs
+        self.reach = reach
         self.theta, self.phi = (kaiming_linear(width, graphs * relation_width) for _ in range(2))
         self.transform = kaiming_linear(width, self.graphs * width, bias=False)
         self.norm_weight = nn.Parameter(torch.ones(self.graphs, width))
@@ -46,7 +60,8 @@ class RelationGraph(nn.Module):
         allowed = (near & valid[:, None]) | torch.eye(valid.shape[1], dtype=torch.bool, device=valid.device)
         weights = [self.theta.weight, self.theta.bias, self.phi.weight, self.phi.bias]
         for parts in zip(*(each.chunk(self.graphs) for each in weights), strict=True):
-            theta, phi = F.linear(x, *parts[:2]), F.linear(x, *parts[2:])
+            theta = F.linear(x, *parts[:2])
+            phi = F.linear(x, *parts[2:])
             yield (theta @ phi.mT / math.sqrt(theta.shape[-1])).masked_fill(~allowed, -math.inf).softmax(-1)
 
 
@@ -67,17 +82,22 @@ class TemporalFusion(nn.Module):
 
     def forward(self, clips: Tensor, guide: Tensor, seen: Tensor) -> Tensor:
         """`seen` (batch, rows or 1, rows) says which clips each may attend to."""
-        queries, keys = self.query(guide), self.key(guide)
+        queries = self.query(guide)
+        keys = self.key(guide)
         for layer in self.layers:
             queries, keys, clips = layer(queries, keys, clips, seen)
         return clips
 
     def attention(self, guide: Tensor, seen: Tensor) -> Tensor:
         """(batch, rows): how much the clips draw on each, over all layers and heads. 1 is an even share."""
-        queries, keys, drawn = self.query(guide), self.key(guide), []
+        queries = self.query(guide)
+        keys = self.key(guide)
+        drawn = []
         for layer in cast(Iterable[FusionLayer], self.layers):
-            queries, keys = layer.query(queries), layer.key(keys)
-            q, k = layer.by_head(queries), layer.by_head(keys)
+            queries = layer.query(queries)
+            keys = layer.key(keys)
+            q = layer.by_head(queries)
+            k = layer.by_head(keys)
             drawn.append((q @ k.mT / math.sqrt(q.shape[-1])).masked_fill(~seen[:, None], -math.inf).softmax(-1).sum(2))
         return torch.cat(drawn, dim=1).mean(1)
 
@@ -85,13 +105,15 @@ class TemporalFusion(nn.Module):
 class FusionLayer(nn.Module):
     def __init__(self, width: int, heads: int, positions: int | None) -> None:
         super().__init__()
-        self.heads, self.positions = heads, positions
+        self.heads = heads
+        self.positions = positions
         self.query, self.key = (kaiming_linear(width, width, bias=False) for _ in range(2))
         self.norm = nn.BatchNorm1d(positions) if positions else nn.LayerNorm(width)
         self.out = kaiming_linear(width, width)
 
     def forward(self, queries: Tensor, keys: Tensor, clips: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        queries, keys = self.query(queries), self.key(keys)
+        queries = self.query(queries)
+        keys = self.key(keys)
         q, k, v = map(self.by_head, (queries, keys, clips))
         mixed = clips + F.scaled_dot_product_attention(q, k, v, seen[:, None]).transpose(1, 2).flatten(2)
         normed = self.norm(mixed.reshape(-1, self.positions or mixed.shape[1], mixed.shape[2]))

@@ -26,7 +26,7 @@ def numbered(names: Sequence[Hashable]) -> np.ndarray:
     return np.array([numbers.setdefault(name, len(numbers)) for name in names])
 
 
-def spread_over_rows(blocks: np.ndarray, rows: Sequence[int]) -> np.ndarray:
+def spread_over_steps(blocks: np.ndarray, rows: Sequence[int]) -> np.ndarray:
     """For examples of several `rows` each. With too few videos to leave out, fifths of them are."""
     if blocks.max() + 1 >= FEWEST_BLOCKS:
         return blocks.repeat(rows)
@@ -47,7 +47,8 @@ class LinearFit(nn.Module):
         """From (rows, width) and (rows, outputs). Returns each row's outputs when its whole block is left out."""
         self.standardise.fit([inputs])
         features = self.standardise(torch.from_numpy(inputs)).double()
-        wanted, centre = torch.from_numpy(targets).double(), features.mean(dim=0)
+        wanted = torch.from_numpy(targets).double()
+        centre = features.mean(dim=0)
         features -= centre
         basis, variances = _principal_components(features)
         penalties = torch.from_numpy(PENALTIES_PER_FEATURE) * inputs.shape[1]
@@ -71,7 +72,8 @@ def _principal_components(features: Tensor) -> tuple[Tensor, Tensor]:
     is_wide = features.shape[1] > len(features)
     variances, vectors = torch.linalg.eigh(features @ features.T if is_wide else features.T @ features)
     kept = variances > 1e-10 * variances[-1].clamp(min=1)
-    variances, vectors = variances[kept], vectors[:, kept]
+    variances = variances[kept]
+    vectors = vectors[:, kept]
     return vectors if is_wide else features @ (vectors / variances.sqrt()), variances
 
 
@@ -108,6 +110,7 @@ def _solved(hat: Tensor, values: Tensor) -> Tensor:
 
 def _blocks_by_size(blocks: np.ndarray) -> list[Tensor]:
     """For each size, the rows of all blocks of that size."""
-    order, sizes = np.argsort(blocks, kind="stable"), np.bincount(blocks)
+    order = np.argsort(blocks, kind="stable")
+    sizes = np.bincount(blocks)
     size_of_row = sizes[blocks[order]]
     return [torch.from_numpy(order[size_of_row == size].reshape(-1, size)) for size in np.unique(size_of_row)]

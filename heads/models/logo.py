@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from cache.recipe import Recipe
 from cache.store import FeatureSet
 from heads.models.base import Departure, Undoable
-from heads.models.goat import CLIPS
+from heads.models.goat import LOGO_CLIPS
 
 SIZES = {"width": 1024, "graphs": 16, "relation_width": 256, "layers": 4, "heads": 8}
 PLAIN = SIZES | {"batch_size": 1, "optimiser": "adam", "dropout": 0.0, "standardise": False}
@@ -32,12 +32,13 @@ def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[Dep
     departures: list[Departure] = [SELECTION, BFLOAT16]
     if not features["backbone"].imported:
         departures.append("how the paper's clip features were made is not published, so these are not the same")
-        departures += ["the paper's Swin features are 1536 wide, from a model that was never released"] * is_swin(
-            features
-        )
+        if is_swin(features):
+            departures.append("the paper's Swin features are 1536 wide, from a model that was never released")
     for role, each in features.items():
         if role in ("backbone", "actors") and not each.imported and not any(map(_is_on_grid, each.recipe.lineage())):
-            departures.append(f"{each.name} is not on the paper's grid of {CLIPS} clips (extract with --preset logo)")
+            departures.append(
+                f"{each.name} is not on the paper's grid of {LOGO_CLIPS} clips (extract with --preset logo)"
+            )
     if guide != "none":
         departures.append(
             Undoable("the fusion uses LayerNorm; the authors normalise over clip positions", "norm", "clips")
@@ -48,4 +49,4 @@ def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[Dep
 
 
 def _is_on_grid(recipe: Recipe) -> bool:
-    return recipe.settings.get("clips") == CLIPS and "stretched" in recipe.settings.get("sampling", "")
+    return recipe.settings.get("clips") == LOGO_CLIPS and "stretched" in recipe.settings.get("sampling", "")

@@ -8,7 +8,7 @@ import torch
 from data_manifests import InputError
 from heads.data.examples import Example, batches
 from heads.models.base import Head
-from pipeline.devices import working_on
+from pipeline.hardware.devices import working_on
 
 
 class Diverged(InputError):

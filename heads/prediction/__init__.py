@@ -21,13 +21,14 @@ from heads.results.outcomes import Answer
 from heads.runs import Run
 from heads.runs.leaks import refuse_changed_imports
 from heads.runs.model import Model
+from pipeline.video.reading import UnreadableRow
 
 log = logging.getLogger("groupact")
 LONG_FOR_ONE_LABEL = 4  # times a training clip's length
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Answers:
     manifest: Manifest  # what was asked for
     answers: list[dict[str, Any]]  # as `--json` prints them
     failures: dict[str, str]  # the reason for each id that has no answer
@@ -51,10 +52,11 @@ def predict(
     cache: str | Path | None = None,
     record: str | None = None,
     device: str | None = None,
-) -> Predictions:
+) -> Answers:
     """`videos` are files, frame folders, folders of videos, or one manifest. What the cache lacks is extracted."""
     run = _one_model(Run.load(run_path))
-    model, paths = Model.load(run.path, device), [videos] if isinstance(videos, str | Path) else videos
+    model = Model.load(run.path, device)
+    paths = [videos] if isinstance(videos, str | Path) else videos
     changes = {"category": category, "start": start, "end": end, "fps": fps}
     manifest = rows_named(list(map(Path, paths)), list(map(str, features)), changes)
     sliding = timeline.Sliding.of(model, window, hop) if as_timeline or window or hop else None
@@ -82,9 +84,7 @@ def predict(
         listed = [_named(manifest, row) | answers[row.id] | context for row in manifest.rows if row.id in answers]
         if overlay and listed:
             write_overlay(Path(overlay), model, run.has_learnt, view, parts, pieces[manifest.rows[0].id], listed[0])
-    return Predictions(
-        manifest, listed, {row.id: failures[row.id] for row in manifest.rows if row.id in failures}, notes
-    )
+    return Answers(manifest, listed, {row.id: failures[row.id] for row in manifest.rows if row.id in failures}, notes)
 
 
 def _one_model(run: Run) -> Run:
@@ -98,13 +98,16 @@ def _answers(model: Model, view: CacheView, failures: dict[str, str], warn_if_lo
     """Adds to `failures`. One video is in memory at a time."""
     rows = [row for row in view.manifest.rows if row.id not in failures]
     failures |= extract_missing(view, model, rows)
-    answers, usual = {}, model.description.typical_seconds
-    for row in (row for row in rows if row.id not in failures):
+    answers = {}
+    usual = model.description.typical_seconds
+    for row in rows:
+        if row.id in failures:
+            continue
         try:
-            examples = model.new_examples(view, [row], consent=lambda _: True)
+            examples = model.new_examples(view, [row], extract=True)
             answers[row.id] = model.answer(examples)
         except InputError as error:
-            failures[row.id] = str(error)
+            failures[row.id] = error.reason if isinstance(error, UnreadableRow) else str(error)
             continue
         times = examples[0].times
         is_long = times is not None and 0 < usual * LONG_FOR_ONE_LABEL < np.ptp(times)
@@ -130,7 +133,8 @@ def _context(run: Run, answers: Sequence[Mapping[str, Any]]) -> tuple[dict[str, 
         notes.append("Stretches of unfamiliar footage have no segment.")
     if not run.description.training_range:
         return {}, notes
-    (low, high), error = run.description.training_range, split and run.metrics[split]["mae"]
+    (low, high) = run.description.training_range
+    error = split and run.metrics[split]["mae"]
     if split:
         notes.append(f"The typical error is the mean error on {run.metrics[split]['videos']} {split} videos.")
     if any(not low <= each["score"] <= high for each in answers):

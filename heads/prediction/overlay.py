@@ -17,13 +17,13 @@ from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
 from data_manifests.media.packets import open_container
 from heads.results.outcomes import Answer
-from heads.runs.marks import Marks, Timed, marks_of
+from heads.runs.explanation import Explanation, Timed, explain
 from heads.runs.model import Model
-from pipeline.frame_reading import opened
 from pipeline.pictures import drawing
 from pipeline.pictures.fonts import USUAL, runs_by_font
 from pipeline.sampling import Part
 from pipeline.video.base import Size, View
+from pipeline.video.reading import opened
 
 log = logging.getLogger("groupact")
 SIGNATURE = "groupact overlay"
@@ -50,7 +50,9 @@ def write_overlay(
 ) -> None:
     """`view` has the one video. `parts` has its `pieces`, which are a timeline's windows or else the video itself."""
     centres = np.array([(piece.start + (piece.end or 0)) / 2 for piece in pieces])
-    borders, current, marks = ((centres[1:] + centres[:-1]) / 2).tolist(), None, Marks()
+    borders = ((centres[1:] + centres[:-1]) / 2).tolist()
+    current = None
+    explanation = Explanation()
     with opened(view, view.manifest.rows[0]) as (video, part):
         factor = np.clip(max(video.size), *LONGER_SIDES) / max(video.size)
         height, width = (max(2, 2 * round(side * factor / 2)) for side in video.size)
@@ -58,11 +60,12 @@ def write_overlay(
             for number, rendered in video.frames({(shown := View((height, width))): part.numbers}):
                 seconds = video.edges[number : number + 2].mean()
                 if (piece := pieces[bisect.bisect(borders, seconds)]) is not current:
-                    current, examples = piece, model.new_examples(parts, [piece], consent=lambda _: True)
+                    current = piece
+                    examples = model.new_examples(parts, [piece], extract=True)
                     moment = answer["windows"][pieces.index(piece)] if "windows" in answer else answer
-                    marks = marks_of(model, parts, piece, examples, has_learnt and not moment["unfamiliar"])
-                    footer = _Footer(model, answer, moment, marks, part, width)
-                frame = _marked(rendered[shown], marks, answer, seconds)
+                    explanation = explain(model, parts, piece, examples, has_learnt and not moment["unfamiliar"])
+                    footer = _Footer(model, answer, moment, explanation, part, width)
+                frame = _marked(rendered[shown], explanation, answer, seconds)
                 add(np.vstack([frame, footer.at(seconds)]), video.edges[number : number + 2].clip(part.start, part.end))
     log.info(f"Wrote {path}")
 
@@ -83,7 +86,8 @@ def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarra
         assert isinstance(stream, av.VideoStream)
         context = stream.codec_context
         context.height, context.width = size
-        context.pix_fmt, context.time_base = "yuv420p", TICK
+        context.pix_fmt = "yuv420p"
+        context.time_base = TICK
         context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
         last = -1
 
@@ -93,21 +97,22 @@ def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarra
                 format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
             )
             last = max(last + 1, round((span[0] - part.start) / TICK))
-            frame.pts, frame.time_base = last, TICK
+            frame.pts = last
+            frame.time_base = TICK
             container.mux(stream.encode(frame))
 
         yield add
         container.mux(stream.encode())
 
 
-def _marked(frame: np.ndarray, marks: Marks, answer: Answer, seconds: float) -> np.ndarray:
-    if marks.attention:
-        before, after, share = _between(marks.attention.seconds, seconds)
-        maps = marks.attention.values[[before, after]].mean(axis=1)
+def _marked(frame: np.ndarray, explanation: Explanation, answer: Answer, seconds: float) -> np.ndarray:
+    if explanation.attention:
+        before, after, share = _between(explanation.attention.seconds, seconds)
+        maps = explanation.attention.values[[before, after]].mean(axis=1)
         frame = drawing.with_heat(frame, (1 - share) * maps[0] + share * maps[1])
-    if marks.people:
-        frame = drawing.with_boxes(frame, people_at(marks.people, seconds))
-    if polygons := answer.get("polygons") or marks.polygons:
+    if explanation.people:
+        frame = drawing.with_boxes(frame, people_at(explanation.people, seconds))
+    if polygons := answer.get("polygons") or explanation.polygons:
         frame = drawing.with_polygon(frame, min(polygons, key=lambda each: abs(each["time"] - seconds))["vertices"])
     return frame
 
@@ -131,28 +136,34 @@ def _between(moments: np.ndarray, seconds: float) -> tuple[int, int, float]:
 class _Footer:
     """A line of text, and under it the whole video as a strip with a playhead."""
 
-    def __init__(self, model: Model, answer: Answer, moment: Answer, marks: Marks, part: Part, width: int) -> None:
+    def __init__(
+        self, model: Model, answer: Answer, moment: Answer, explanation: Explanation, part: Part, width: int
+    ) -> None:
         """`moment` is a timeline's answer for the window on screen, or else `answer` again."""
-        self._moment, self._part, self._width = moment, part, width
+        self._moment = moment
+        self._part = part
+        self._width = width
         self._starts = [each["start"] for each in answer.get("segments", [])]
         self._colours = drawing.class_colours(model.description.labels, model.description.background)
         self._banners: dict[tuple[str, str], np.ndarray] = {}
         strip = Image.new("RGB", (width, STRIP), DARK)
-        draw, self._caption = ImageDraw.Draw(strip), ""
+        draw = ImageDraw.Draw(strip)
+        self._caption = ""
         for each in answer.get("segments", []):
             draw.rectangle((self._x(each["start"]), 4, self._x(each["end"]), STRIP), self._colours[each["label"]])
-        if not self._starts and (curve := marks.time_attention or marks.moment_scores):
-            self._caption = "attention over time" if marks.time_attention else "linear score of each moment"
-            floor = 0 if marks.time_attention else curve.values.min() - 0.1 * np.ptp(curve.values)
+        if not self._starts and (curve := explanation.time_attention or explanation.moment_scores):
+            self._caption = "attention over time" if explanation.time_attention else "linear score of each moment"
+            floor = 0 if explanation.time_attention else curve.values.min() - 0.1 * np.ptp(curve.values)
             heights = np.interp(np.arange(width), list(map(self._x, curve.seconds)), curve.values - floor)
             tops = STRIP - (STRIP - 4) * heights / (heights.max() or 1)
             draw.polygon([(0, STRIP), *enumerate(tops.tolist()), (width, STRIP)], drawing.PALETTE[4])
-        elif marks.attention:
+        elif explanation.attention:
             self._caption = "red: where the network looks"
         self._strip = np.asarray(strip)
 
     def at(self, seconds: float) -> np.ndarray:
-        strip, x = self._strip.copy(), int(self._x(seconds))
+        strip = self._strip.copy()
+        x = int(self._x(seconds))
         strip[:, max(0, x - 1) : x + 2] = 255
         if (said := self._said(seconds)) not in self._banners:
             self._banners = {said: self._banner(*said)}
@@ -174,8 +185,10 @@ class _Footer:
         return "formation", "#{:02x}{:02x}{:02x}".format(*drawing.PINK)
 
     def _banner(self, text: str, colour: str) -> np.ndarray:
-        banner, text = Image.new("RGB", (self._width, BANNER), DARK), " ".join(text.split())
-        draw, small = ImageDraw.Draw(banner), ImageFont.truetype(USUAL, 13)
+        banner = Image.new("RGB", (self._width, BANNER), DARK)
+        text = " ".join(text.split())
+        draw = ImageDraw.Draw(banner)
+        small = ImageFont.truetype(USUAL, 13)
         draw.rounded_rectangle((10, 12, 30, 32), 4, colour)
         x = 40.0
         for piece, file in runs_by_font(text):

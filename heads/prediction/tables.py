@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from heads.results.wording import Table
+from heads.results.wording import TextTable
 from heads.tasks.polygons import written
 
 Line = dict[str, Any]
@@ -16,7 +16,7 @@ def flattened(answers: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
     return [header, *([line.get(name) for name in header] for line in lines)]
 
 
-def readable(answers: Sequence[Mapping[str, Any]]) -> Table:
+def readable(answers: Sequence[Mapping[str, Any]]) -> TextTable:
     """Rounded, and with the runner-up in place of every class's probability."""
     lines = [_readable(line, answer) for answer in answers for line in _lines(answer)]
     header = list(dict.fromkeys(name for line in lines for name in line))

@@ -11,10 +11,11 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from heads.results.outcomes import Answer
 from heads.runs.model import Model
-from pipeline.frame_reading import opened
 from pipeline.sampling import TIME_TOLERANCE
+from pipeline.video.reading import UnreadableRow, opened
 
-SHORTEST_SECONDS, MOST_WINDOWS = 0.04, 100_000
+SHORTEST_SECONDS = 0.04
+MOST_WINDOWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Sliding:
                 with opened(view, row) as (_, part):
                     windows[row.id] = self._windows(row, part.end)
             except InputError as error:
-                failures[row.id] = str(error.__cause__ or error)
+                failures[row.id] = error.reason if isinstance(error, UnreadableRow) else str(error)
         manifest = replace(view.manifest, rows=[each for rows in windows.values() for each in rows], is_file=False)
         return CacheView(manifest, view.cache), windows
 
@@ -79,7 +80,8 @@ def joined(windows: Sequence[Row], answers: Sequence[Answer]) -> Answer:
 
 def _with_doubtful_neighbours(spans: np.ndarray, answers: Sequence[Answer]) -> list[Answer]:
     """A window whose centre lies in an unfamiliar one is half of that footage, though its mean may look usual."""
-    centres, marked = spans.mean(axis=1), list(answers)
+    centres = spans.mean(axis=1)
+    marked = list(answers)
     for (start, end), answer in zip(spans, answers, strict=True):
         if not answer["unfamiliar"]:
             continue

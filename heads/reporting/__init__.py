@@ -10,33 +10,33 @@ from cache.features import open_view
 from cache.files import write_bytes
 from data_manifests import InputError
 from heads.reporting import label, polygons, score, segments, summary
-from heads.reporting.evidence import Evidence
+from heads.reporting.material import ReportMaterial
 from heads.results.outcomes import of_split
 from heads.runs import Run
 from heads.runs.folder import RunFolder
 from heads.runs.leaks import refuse_changed_imports
 from heads.runs.model import Model
 
-__all__ = ["Evidence", "remake_report", "write_report"]
+__all__ = ["ReportMaterial", "remake_report", "write_report"]
 
 log = logging.getLogger("groupact")
 SECTIONS = {"score": score, "label": label, "segments": segments, "polygons": polygons}  # each has a template too
 
 
-def write_report(run: Run, evidence: Evidence) -> Path:
+def write_report(run: Run, material: ReportMaterial) -> Path:
     split = "test" if "test" in run.metrics else "val"
-    evidence.has_learnt = run.has_learnt
+    material.has_learnt = run.has_learnt
     if run.history.losses and not run.has_learnt:
-        evidence.left_out["No attention is drawn, because nothing shows that the network learnt anything."] = None
+        material.left_out["No attention is drawn, because nothing shows that the network learnt anything."] = None
     shown_split = "held-out" if "held_out_folds" in run.metrics.get(split, {}) else split
     context: dict[str, Any] = {"run": run, "split": shown_split, **summary.context(run)}
     if outcomes := of_split(run.outcomes, split):
         first_seed = [each for each in outcomes if each.seed == outcomes[0].seed]
-        context["task"] = SECTIONS[run.task.column].context(run, run.metrics[split], first_seed, evidence)
+        context["task"] = SECTIONS[run.task.column].context(run, run.metrics[split], first_seed, material)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    page = pages.get_template("report.html").render(context, left_out=evidence.left_out)
+    page = pages.get_template("report.html").render(context, left_out=material.left_out)
     write_bytes(run.report, page.encode(errors="replace"))
     return run.report
 
@@ -49,19 +49,21 @@ def remake_report(
     device: str | None = None,
 ) -> Path:
     """`heads report`. The figures always come from the outcomes that the run saved."""
-    run, evidence = Run.load(run_path), Evidence(None)
+    run = Run.load(run_path)
+    material = ReportMaterial(None)
     try:
-        evidence = Evidence(view := open_view(*RunFolder(run.path).locate(manifest, cache), record))
+        view = open_view(*RunFolder(run.path).locate(manifest, cache), record)
+        material = ReportMaterial(view)
         if not run.members:
             model = Model.load(run.path, device)
             refuse_changed_imports(model.description, view)
-            rows = [row for each in run.outcomes if (row := evidence.row_of(each))]
-            evidence = Evidence(view, model, model.new_examples(view, model.cached(view, rows), lambda _: False))
+            rows = [row for each in run.outcomes if (row := material.row_of(each))]
+            material = ReportMaterial(view, model, model.new_examples(view, model.cached(view, rows), extract=False))
     except InputError as error:
-        if manifest and not evidence.view:
+        if manifest and not material.view:
             raise
         log.info(f"Leaving out what needs the model's inputs: {error}")
-    write_report(run, evidence)
-    for line in evidence.left_out:
+    write_report(run, material)
+    for line in material.left_out:
         log.info(line)
     return run.report

@@ -17,13 +17,16 @@ def draw_recall(runs: Mapping[str, Run], path: Path) -> None:
     recalls = {name: run.metrics["test"].get("per_class") for name, run in runs.items()}
     if not (classes := list(next(iter(recalls.values())) or ())):
         raise InputError("--per-class is for label heads.")
-    height, colours, bars = 0.8 / len(runs), class_colours(list(runs)), []
+    height = 0.8 / len(runs)
+    colours = class_colours(list(runs))
+    bars = []
     with chart(8, min(200, 1.3 + len(classes) * (0.15 + 0.2 * len(runs))), "".join([*classes, *runs])) as figure:
         axes = figure.subplots()
         for place, (name, per_class) in enumerate(recalls.items()):
             values = np.array([per_class[each]["recall"] for each in classes])
             bounds = np.array([per_class[each]["recall_ci"] or [per_class[each]["recall"]] * 2 for each in classes])
-            rows, errors = np.arange(len(classes)) - 0.4 + (place + 0.5) * height, abs(bounds.T - values)
+            rows = np.arange(len(classes)) - 0.4 + (place + 0.5) * height
+            errors = abs(bounds.T - values)
             whiskers = {"ecolor": INK, "elinewidth": 0.8, "alpha": 0.6}
             bars.append(axes.barh(rows, values, height, xerr=errors, color=colours[name], error_kw=whiskers))
         sizes = next(iter(recalls.values()))

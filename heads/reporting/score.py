@@ -5,34 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from heads.reporting.evidence import LARGE_SIDE, Evidence, jpeg_uri, svg_uri
+from heads.reporting.material import LARGE_SIDE, ReportMaterial, jpeg_uri, svg_uri
 from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
 from heads.runs import Run
-from heads.runs.marks import Marks, Timed
+from heads.runs.explanation import Explanation, Timed
 from pipeline.pictures import drawing
 from pipeline.pictures.charts import FAINT, chart
 from pipeline.pictures.drawing import PALETTE
 
-WORST, MOST_DOTS = 4, 2000
+WORST = 4
+MOST_DOTS = 2000
 
 
-def context(run: Run, metrics: Metrics, outcomes: Sequence[Outcome], evidence: Evidence) -> dict[str, Any]:
+def context(run: Run, metrics: Metrics, outcomes: Sequence[Outcome], material: ReportMaterial) -> dict[str, Any]:
     worst = sorted(outcomes, key=lambda each: -abs(each.answer["score"] - each.truth))[:WORST]
     ranked = sorted(outcomes, key=lambda each: -each.answer["score"])
     colours = drawing.class_colours(sorted({each.category or "(none)" for each in outcomes}))
-    looks = [_close_look(what, each, evidence) for what, each in (("highest", ranked[0]), ("lowest", ranked[-1]))]
+    looks = [_close_look(what, each, material) for what, each in (("highest", ranked[0]), ("lowest", ranked[-1]))]
     return {
         "scatter": _scatter(outcomes[:MOST_DOTS], worst, colours, metrics["mae"]),
         "colours": colours if len(colours) > 1 else {},
-        "worst": [(each, evidence.thumbnails(each)) for each in worst],
+        "worst": [(each, material.thumbnails(each)) for each in worst],
         "looks": [each for each in looks[: len(outcomes)] if each["charts"] or each["frames"]],
     }
 
 
 def _scatter(outcomes: Sequence[Outcome], worst: Sequence[Outcome], colours: dict[str, str], error: float) -> str:
     true, said = np.array([(each.truth, each.answer["score"]) for each in outcomes]).T
-    low, high = min(true.min(), said.min()), max(true.max(), said.max())
+    low = min(true.min(), said.min())
+    high = max(true.max(), said.max())
     ends = np.array([low, high]) + np.array([-0.06, 0.06]) * (high - low or 1)
     with chart(4.6, 4.4) as figure:
         axes = figure.subplots()
@@ -46,15 +48,16 @@ def _scatter(outcomes: Sequence[Outcome], worst: Sequence[Outcome], colours: dic
         return svg_uri(figure)
 
 
-def _close_look(what: str, outcome: Outcome, evidence: Evidence) -> dict[str, Any]:
-    marks, charts = evidence.marks(outcome), []
-    if (scores := marks.moment_scores) and len(scores.values) > 1:
+def _close_look(what: str, outcome: Outcome, material: ReportMaterial) -> dict[str, Any]:
+    explanation = material.explanation(outcome)
+    charts = []
+    if (scores := explanation.moment_scores) and len(scores.values) > 1:
         title = "What each moment is worth to the linear baseline. Its score is their mean, the dashed line."
         charts.append((title, _over_time(scores, float(scores.values.mean()), "score", PALETTE[0])))
-    if (attention := marks.time_attention) and len(attention.values) > 1:
+    if (attention := explanation.time_attention) and len(attention.values) > 1:
         title = "GOAT's attention to each moment. The dashed line is an even share."
         charts.append((title, _over_time(attention, 1, "attention", PALETTE[5])))
-    return {"what": what, "outcome": outcome, "charts": charts, "frames": _frames(outcome, marks, evidence)}
+    return {"what": what, "outcome": outcome, "charts": charts, "frames": _frames(outcome, explanation, material)}
 
 
 def _over_time(curve: Timed, level: float, label: str, colour: str) -> str:
@@ -68,21 +71,24 @@ def _over_time(curve: Timed, level: float, label: str, colour: str) -> str:
         return svg_uri(figure)
 
 
-def _frames(outcome: Outcome, marks: Marks, evidence: Evidence) -> list[tuple[str, str]]:
+def _frames(outcome: Outcome, explanation: Explanation, material: ReportMaterial) -> list[tuple[str, str]]:
     """Each picture's caption, and the picture."""
     pictures = []
-    if marks.people and marks.edges is not None and (attention := marks.time_attention):
-        present = ~np.isnan(marks.people.values[..., 0])
-        weights = np.interp(marks.people.seconds, attention.seconds, attention.values)
+    if explanation.people and explanation.edges is not None and (attention := explanation.time_attention):
+        present = ~np.isnan(explanation.people.values[..., 0])
+        weights = np.interp(explanation.people.seconds, attention.seconds, attention.values)
         key = int(np.argmax(weights * (present.sum(1) > 1)))  # the most attended frame that has a group in it
-        seconds, here = marks.people.seconds[key], present[key]
-        if (frames := evidence.frames(outcome, [seconds], LARGE_SIDE)) is not None:
-            graph = drawing.with_graph(frames[0], marks.people.values[key][here], marks.edges[key][here][:, here])
+        seconds = explanation.people.seconds[key]
+        here = present[key]
+        if (frames := material.frames(outcome, [seconds], LARGE_SIDE)) is not None:
+            graph = drawing.with_graph(
+                frames[0], explanation.people.values[key][here], explanation.edges[key][here][:, here]
+            )
             caption = f"The actor graph at {seconds:.1f} s. The thicker a line, the more two people inform each other."
             pictures.append((caption, jpeg_uri(graph)))
-    if found := [each for each in marks.polygons if each["vertices"]]:
+    if found := [each for each in explanation.polygons if each["vertices"]]:
         for polygon in found[len(found) // 4 :: max(1, len(found) // 2)][:2]:
-            if (frames := evidence.frames(outcome, [polygon["time"]], LARGE_SIDE)) is not None:
+            if (frames := material.frames(outcome, [polygon["time"]], LARGE_SIDE)) is not None:
                 drawn = drawing.with_polygon(frames[0], polygon["vertices"])
                 pictures.append((f"The formation that guides GOAT at {polygon['time']:.1f} s", jpeg_uri(drawn)))
     return pictures

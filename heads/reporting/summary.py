@@ -1,4 +1,4 @@
-"""What every report has: the figures beside the baseline's, the learning curves, and how the run was made."""
+"""What every report has: the metrics beside the baseline's, the learning curves, and how the run was made."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from cache import with_paths
-from heads.reporting.evidence import svg_uri
-from heads.results.intervals import Figure, Metrics
+from heads.reporting.material import svg_uri
+from heads.results.intervals import Metric, Metrics
 from heads.results.wording import is_clear, shown
 from heads.runs import Run
 from pipeline.pictures.charts import FAINT, chart
@@ -23,22 +23,23 @@ QUESTIONS = {
 
 
 def context(run: Run) -> dict[str, Any]:
-    test, task = run.metrics.get("test", {}), run.task
+    test = run.metrics.get("test", {})
+    task = run.task
     members = [Run.load(path) for path in run.members]
-    main = task.figures[task.main_figure]
-    gain = f"{task.main_figure}_gain"
+    main = task.metrics[task.main_metric]
+    gain = f"{task.main_metric}_gain"
     return {
         "question": QUESTIONS[task.column],
         "features": ", ".join(each.name for each in run.description.features.values()),
         "verdict": run.verdict(),
         "is_good": bool(test) and is_clear(test, gain) and test[gain] > 0,
-        "cards": [_card(run, name, figure) for name, figure in task.figures.items() if name in test],
+        "cards": [_card(run, name, metric) for name, metric in task.metrics.items() if name in test],
         "table": next(iter(task.tables(run.head, run.metrics)), None),
         "main_title": main.title,
         "members": [
             (
                 each.path.name,
-                *(shown(each.metrics.get(key, {}), task.main_figure, main.digits) for key in ("test", "baseline")),
+                *(shown(each.metrics.get(key, {}), task.main_metric, main.digits) for key in ("test", "baseline")),
             )
             for each in members
         ],
@@ -50,12 +51,10 @@ def context(run: Run) -> dict[str, Any]:
 def _extractions(run: Run) -> list[str]:
     made = run.description.features.values()
     paths = Path(run.description.manifest.given), Path(run.description.cache.given)
-    return list(
-        dict.fromkeys(with_paths(each.command, *paths) for read in made for each in (read.upstream, read) if each)
-    )
+    return list(dict.fromkeys(with_paths(each.command, *paths) for read in made for each in read.lineage()))
 
 
-def _card(run: Run, name: str, figure: Figure) -> dict[str, Any]:
+def _card(run: Run, name: str, metric: Metric) -> dict[str, Any]:
     """Places on the bars are in percent of their length."""
     sides = {run.head: run.metrics["test"], "linear baseline": run.metrics["baseline"]}
     if run.head == run.task.baseline:
@@ -70,21 +69,22 @@ def _card(run: Run, name: str, figure: Figure) -> dict[str, Any]:
 
     def bar(who: str, metrics: Metrics) -> dict[str, Any]:
         low, high = metrics[f"{name}_ci"] or [metrics[name]] * 2
-        places = np.interp([low, metrics[name], high], ends[figure.scale], [0, 100]).round(1)
-        return {"who": who, "text": shown(metrics, name, figure.digits), "places": places}
+        places = np.interp([low, metrics[name], high], ends[metric.scale], [0, 100]).round(1)
+        return {"who": who, "text": shown(metrics, name, metric.digits), "places": places}
 
     value = run.metrics["test"][name]
     return {
-        "figure": figure,
-        "value": "undefined" if value is None else f"{value:.{min(2, figure.digits)}f}",
+        "metric": metric,
+        "value": "undefined" if value is None else f"{value:.{min(2, metric.digits)}f}",
         "bars": [bar(who, each) for who, each in known.items()],
-        "ends": [f"{end:g}" for end in ends[figure.scale]],
+        "ends": [f"{end:g}" for end in ends[metric.scale]],
     }
 
 
 def _curves(runs: list[Run]) -> list[tuple[str, str]]:
     """Each chart's title, and the chart."""
-    histories, charts = [run.history for run in runs if run.history.losses], []
+    histories = [run.history for run in runs if run.history.losses]
+    charts = []
     series = {"Loss on the training videos": (1, [each.losses for each in histories])}
     series["Error on the val videos"] = (0, [each.val_errors for each in histories])
     for title, (first, lines) in series.items():

@@ -1,1 +1,1 @@
-"""From each held-out video's outcome to figures, their intervals, and comparisons between runs."""
+"""From each held-out video's outcome to metrics, their intervals, and comparisons between runs."""

@@ -1,7 +1,7 @@
-"""Figures with 95% intervals, by resampling the units of related videos.
+"""Metrics with 95% intervals, by resampling the units of related videos.
 
-The bootstrap gives only a figure's spread. Its percentiles cover too rarely on a few dozen videos, so the interval is
-Student's, on a scale where the figure is about normal. `python -m benchmarks coverage` measures how often it covers.
+The bootstrap gives only a metric's spread. Its percentiles cover too rarely on a few dozen videos, so the interval is
+Student's, on a scale where the metric is about normal. `python -m benchmarks coverage` measures how often it covers.
 """
 
 from collections import defaultdict
@@ -14,26 +14,30 @@ import numpy as np
 from heads.results.outcomes import Outcome
 
 Metrics = dict[str, Any]
-Compute = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (videos, tally) and (draws, videos) weights to (draws,)
+Formula = Callable[[np.ndarray, np.ndarray], np.ndarray]  # (videos, statistics) and (draws, videos) weights to (draws,)
 
 MIN_VIDEOS_FOR_INTERVAL = 5
-DRAWS, FEWEST_DRAWS, MOST_WEIGHTS = 1000, 200, 4_000_000
+DRAWS = 1000
+FEWEST_DRAWS = 200
+MOST_WEIGHTS = 4_000_000
 Z_95 = 1.959964
 FORMULA_VIDEOS = 50  # the formula for a correlation's spread counts as much as resampling this many videos
 # What sharing training videos adds to the variance over folds, as a share of it. Measured with linear heads.
-FOLD_EXCESS_ON_NOISE, FOLD_EXCESS_OF_ERRORS, LEAST_FOLD_EXCESS_OF_DIFFERENCES = 0.8, 0.4, 0.45
+FOLD_EXCESS_ON_NOISE = 0.8
+FOLD_EXCESS_OF_ERRORS = 0.4
+LEAST_FOLD_EXCESS_OF_DIFFERENCES = 0.45
 LEAST_UNIT_EFFECT = 0.5  # a few units can look alike by chance; they narrow a correlation's interval at most this much
 ALIKE_BY_CHANCE = 1.0  # units: two runs that agree on all of them may still differ on so many more
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     title: str
     digits: int
-    compute: Compute
+    compute: Formula
     scale: Literal["percent", "correlation", "error"]
     meaning: str = ""  # in plain words, for the report
-    trials: Callable[[np.ndarray], float] | None = None  # where each video is right or wrong: how many the figure is of
+    trials: Callable[[np.ndarray], float] | None = None  # where each video is right or wrong: how many the metric is of
     pools_folds: bool = False  # it is computed once over all folds, since one has too few videos of a class
 
     @property
@@ -41,16 +45,18 @@ class Figure:
         return self.scale == "error"
 
 
-def unweighted(compute: Compute, tallies: np.ndarray) -> float:
+def unweighted(compute: Formula, statistics: np.ndarray) -> float:
     """With every video taken once."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        return float(compute(tallies, np.ones((1, len(tallies))))[0])
+        return float(compute(statistics, np.ones((1, len(statistics))))[0])
 
 
-def ratio(above: int, below: int | None = None, factor: float = 100) -> Compute:
-    """One place of the tally over another, or over the number of videos."""
-    return lambda tallies, weights: (
-        factor * (weights @ tallies[:, above]) / (weights.sum(1) if below is None else weights @ tallies[:, below])
+def ratio(above: int, below: int | None = None, factor: float = 100) -> Formula:
+    """One place of the statistics over another, or over the number of videos."""
+    return lambda statistics, weights: (
+        factor
+        * (weights @ statistics[:, above])
+        / (weights.sum(1) if below is None else weights @ statistics[:, below])
     )
 
 
@@ -69,55 +75,59 @@ class Resampling:
         self._places = {id: place for place, id in enumerate(unit_of)}
         numbers: dict[str, int] = {}
         self._units = np.array([numbers.setdefault(unit, len(numbers)) for unit in unit_of.values()])
-        self.videos, self.groups = len(unit_of), len(numbers)
+        self.videos = len(unit_of)
+        self.groups = len(numbers)
         if self.groups == 1:  # its videos still say how that one group is judged
             self._units = np.arange(self.videos)
         self._draws = int(np.clip(MOST_WEIGHTS // self.videos, FEWEST_DRAWS, DRAWS))
         self._weights = _draw(self._units.max() + 1, self._draws, seed=0)[:, self._units]
         self._is_cross_validated = len({each.fold for each in outcomes}) > 1
 
-    def measure(self, name: str, figure: Figure, outcomes: Sequence[Outcome], chance: float = 0.0) -> Metrics:
+    def measure(self, name: str, metric: Metric, outcomes: Sequence[Outcome], chance: float = 0.0) -> Metrics:
         """Of several runs, their mean and standard deviation. `chance` is what guessing would get of a percentage."""
-        estimate, interval = self._estimate(figure, outcomes, self._weights, seed=1), None
+        estimate = self._estimate(metric, outcomes, self._weights, seed=1)
+        interval = None
         if self._has_interval(estimate):
-            widening = self._widening(figure, estimate.value, chance)
-            interval = list(map(number, self._bounds(figure, estimate, outcomes, widening)))
+            widening = self._widening(metric, estimate.value, chance)
+            interval = list(map(number, self._bounds(metric, estimate, outcomes, widening)))
         metrics = {name: number(estimate.value), f"{name}_ci": interval}
         if len(estimate.by_run) > 1:
             metrics[f"{name}_std"] = number(_spread(estimate.by_run))
         return metrics
 
     def difference(
-        self, name: str, figure: Figure, first: Sequence[Outcome], second: Sequence[Outcome], chance: float = 0.0
+        self, name: str, metric: Metric, first: Sequence[Outcome], second: Sequence[Outcome], chance: float = 0.0
     ) -> Metrics:
         """The first less the second. Its interval is made from their own, and how alike they are from draw to draw.
 
-        That is Zou and Donner's method, which keeps each figure's skew near the ends of its scale.
+        That is Zou and Donner's method, which keeps each metric's skew near the ends of its scale.
         """
-        a = self._estimate(figure, first, self._weights, seed=1)
-        b = self._estimate(figure, second, self._weights, seed=2)
+        a = self._estimate(metric, first, self._weights, seed=1)
+        b = self._estimate(metric, second, self._weights, seed=2)
         gap = a.value - b.value
         if not (self._has_interval(a) and self._has_interval(b)):
             return {name: number(gap), f"{name}_ci": None}
-        a_down, a_up = abs(np.array(self._bounds(figure, a, first, widening=1)) - a.value)
-        b_down, b_up = abs(np.array(self._bounds(figure, b, second, widening=1)) - b.value)
+        a_down, a_up = abs(np.array(self._bounds(metric, a, first, widening=1)) - a.value)
+        b_down, b_up = abs(np.array(self._bounds(metric, b, second, widening=1)) - b.value)
         units = self._units.max() + 1
         alike = _correlation(a.draws, b.draws) * units / (units + ALIKE_BY_CHANCE)
-        widening = self._widening(figure, min(a.value, b.value), chance, LEAST_FOLD_EXCESS_OF_DIFFERENCES)
+        widening = self._widening(metric, min(a.value, b.value), chance, LEAST_FOLD_EXCESS_OF_DIFFERENCES)
         down = widening * np.sqrt(a_down**2 + b_up**2 - 2 * alike * a_down * b_up)
         up = widening * np.sqrt(a_up**2 + b_down**2 - 2 * alike * a_up * b_down)
-        widest = {"percent": 100, "correlation": 2, "error": np.inf}[figure.scale]
+        widest = {"percent": 100, "correlation": 2, "error": np.inf}[metric.scale]
         return {name: number(gap), f"{name}_ci": [number(max(-widest, gap - down)), number(min(widest, gap + up))]}
 
-    def _estimate(self, figure: Figure, outcomes: Sequence[Outcome], weights: np.ndarray, seed: int | None) -> Estimate:
+    def _estimate(self, metric: Metric, outcomes: Sequence[Outcome], weights: np.ndarray, seed: int | None) -> Estimate:
         """Runs count by their videos. With a `seed`, the runs' seeds are drawn too."""
-        runs, seeds = _by_run(outcomes, figure.pools_folds), sorted({each.seed for each in outcomes})
+        runs = _by_run(outcomes, metric.pools_folds)
+        seeds = sorted({each.seed for each in outcomes})
         seed_weights = np.ones((1, len(seeds))) if seed is None else _draw(len(seeds), self._draws, seed)
-        values, shares = [], []
+        values = []
+        shares = []
         with np.errstate(invalid="ignore", divide="ignore"):
             for run in runs:
                 own = weights[:, [self._places[each.id] for each in run]]
-                values.append(figure.compute(np.array([each.tally for each in run], float), own))
+                values.append(metric.compute(np.array([each.statistics for each in run], float), own))
                 shares.append(own.sum(1) * seed_weights[:, seeds.index(run[0].seed)] * np.isfinite(values[-1]))
             mean = (np.nan_to_num(values, posinf=0) * shares).sum(0) / np.sum(shares, axis=0)
         return Estimate(mean[0], mean[1:], np.array(values)[:, 0])
@@ -126,39 +136,39 @@ class Resampling:
         is_defined = np.isfinite(estimate.value) and np.isfinite(estimate.draws).sum() > 1
         return self.videos >= MIN_VIDEOS_FOR_INTERVAL and bool(is_defined)
 
-    def _widening(self, figure: Figure, value: float, chance: float, least_excess: float = 0.0) -> float:
+    def _widening(self, metric: Metric, value: float, chance: float, least_excess: float = 0.0) -> float:
         """Folds train on each other's test videos, so a chance likeness between two videos counts in both their folds.
 
         That doubles the variance of a model that has learnt only noise, and adds little to that of a good one.
         """
         if not self._is_cross_validated:
             return 1.0
-        if figure.scale == "error":  # much of which is the truth's own spread
+        if metric.scale == "error":  # much of which is the truth's own spread
             excess = FOLD_EXCESS_OF_ERRORS
         else:
-            skill = value if figure.scale == "correlation" else (value - chance) / max(100 - chance, 1e-9)
+            skill = value if metric.scale == "correlation" else (value - chance) / max(100 - chance, 1e-9)
             excess = FOLD_EXCESS_ON_NOISE * (1 - np.clip(skill, 0, 1) ** 2)
         return (1 + max(excess, least_excess)) ** 0.5
 
-    def _bounds(self, figure: Figure, estimate: Estimate, outcomes: Sequence[Outcome], widening: float) -> list[float]:
+    def _bounds(self, metric: Metric, estimate: Estimate, outcomes: Sequence[Outcome], widening: float) -> list[float]:
         once = {each.id: each for each in outcomes}
         units = len(set(self._units[[self._places[id] for id in once]]))
         is_plain = units == len(once) and len({each.seed for each in outcomes}) == 1  # independent videos, one seed
         value, unbiased = estimate.value, (units / max(1, units - 1)) ** 0.5  # a sample understates the spread
 
-        if figure.scale == "error":
+        if metric.scale == "error":
             reach = widening * _student(units) * unbiased * _spread(np.log(estimate.draws.clip(min=1e-12)))
             return [value * np.exp(-reach), value * np.exp(reach)]
 
-        if figure.scale == "correlation":
-            reach = widening * self._fisher_spread(figure, estimate, outcomes, is_plain, unbiased)
+        if metric.scale == "correlation":
+            reach = widening * self._fisher_spread(metric, estimate, outcomes, is_plain, unbiased)
             reach *= Z_95 if units == len(once) else _student(units)
             most = highest_correlation(len(once))
             low, high = np.tanh(np.arctanh(np.clip(value, -most, most)) + np.array([-reach, reach]))
             return [min(low, value), max(high, value)]
 
         # Wilson's, for as many independent trials as would give this spread.
-        trials = figure.trials(np.array([each.tally for each in once.values()], float)) if figure.trials else None
+        trials = metric.trials(np.array([each.statistics for each in once.values()], float)) if metric.trials else None
         reach = _student(units) * unbiased * _spread(estimate.draws)
         if trials and is_plain:
             worth = trials
@@ -169,7 +179,7 @@ class Resampling:
         return _wilson(value / 100, max(1, worth) / widening**2)
 
     def _fisher_spread(
-        self, figure: Figure, estimate: Estimate, outcomes: Sequence[Outcome], is_plain: bool, unbiased: float
+        self, metric: Metric, estimate: Estimate, outcomes: Sequence[Outcome], is_plain: bool, unbiased: float
     ) -> float:
         """Of a rank correlation, on Fisher's scale.
 
@@ -178,8 +188,9 @@ class Resampling:
         """
         by_video = estimate
         if not is_plain:
-            by_video = self._estimate(figure, outcomes, _draw(self.videos, self._draws, seed=0), seed=None)
-        resampled, videos = _spread(by_video.draws), ranked_videos(outcomes)
+            by_video = self._estimate(metric, outcomes, _draw(self.videos, self._draws, seed=0), seed=None)
+        resampled = _spread(by_video.draws)
+        videos = ranked_videos(outcomes)
         variance = (1 + estimate.value**2 / 4) / max(1, videos - 3)
         if resampled < 1e-6 or abs(estimate.value) > highest_correlation(self.videos):
             return variance**0.5
@@ -238,7 +249,8 @@ def _spread(values: np.ndarray) -> float:
 
 def _wilson(share: float, trials: float) -> list[float]:
     pull = Z_95**2 / trials
-    centre, reach = share + pull / 2, np.sqrt(share * (1 - share) * pull + pull**2 / 4)
+    centre = share + pull / 2
+    reach = np.sqrt(share * (1 - share) * pull + pull**2 / 4)
     return [100 * np.clip(bound / (1 + pull), 0, 1) for bound in (centre - reach, centre + reach)]
 
 

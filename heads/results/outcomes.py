@@ -13,9 +13,9 @@ class Outcome:
     split: str
     truth: Any
     answer: Answer
-    tally: list[float]  # the task's figures are functions of these
+    statistics: list[float]  # the task's metrics are functions of these
     baseline_answer: Answer
-    baseline_tally: list[float]
+    baseline_statistics: list[float]
     group: str | None = None
     category: str | None = None
     content: str | None = None  # the footage's source key, if the row has a video
@@ -30,4 +30,4 @@ def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:
 
 
 def of_baseline(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    return [replace(each, answer=each.baseline_answer, tally=each.baseline_tally) for each in outcomes]
+    return [replace(each, answer=each.baseline_answer, statistics=each.baseline_statistics) for each in outcomes]

@@ -1,15 +1,16 @@
-"""Figures as text."""
+"""Metrics as text."""
 
 from heads.results.intervals import Metrics
 
-Table = list[list[str]]  # the header comes first
+TextTable = list[list[str]]  # the header comes first
 
 
 def shown(metrics: Metrics, name: str, digits: int) -> str:
-    """The figure, its spread over runs and its interval, as far as it has those."""
+    """The metric, its spread over runs and its interval, as far as it has those."""
     if metrics.get(name) is None:
         return "undefined" if name in metrics else "-"
-    spread, interval = metrics.get(f"{name}_std"), metrics.get(f"{name}_ci")
+    spread = metrics.get(f"{name}_std")
+    interval = metrics.get(f"{name}_ci")
     text = f"{metrics[name]:.{digits}f}" + ("" if spread is None else f" +/- {spread:.{digits}f}")
     return f"{text} [{interval[0]:.{digits}f}, {interval[1]:.{digits}f}]" if interval else text
 

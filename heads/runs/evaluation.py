@@ -4,7 +4,7 @@ from cache.view import CacheView
 from data_manifests import InputError
 from heads.data import partition
 from heads.data.examples import Example
-from heads.data.inputs import Consent, Inputs, identities, warn_of_origins
+from heads.data.inputs import Inputs, identities, warn_of_origins
 from heads.data.twins import sketch_of
 from heads.results.outcomes import Outcome
 from heads.runs import leaks
@@ -12,12 +12,12 @@ from heads.runs.model import Model
 from pipeline.copies.fingerprinting import take_missing_fingerprints
 
 
-def outcomes_on(view: CacheView, model: Model, consent: Consent, keep_outliers: bool = False) -> list[Outcome]:
-    examples = held_out_examples(view, model, consent, keep_outliers)
+def outcomes_on(view: CacheView, model: Model, extract: bool, keep_outliers: bool = False) -> list[Outcome]:
+    examples = held_out_examples(view, model, extract, keep_outliers)
     return model.outcomes(view, examples, model.outputs(examples))
 
 
-def held_out_examples(view: CacheView, model: Model, consent: Consent, keep_outliers: bool = False) -> list[Example]:
+def held_out_examples(view: CacheView, model: Model, extract: bool, keep_outliers: bool = False) -> list[Example]:
     description, task = model.description, model.task
     trained_splits = model.settings.train_on.split("+")
     if description.fold:  # the folds were cut from both
@@ -38,8 +38,8 @@ def held_out_examples(view: CacheView, model: Model, consent: Consent, keep_outl
     leaks.refuse_seen_by_run(description, rows, sources, kinship)
     if model.guide:
         leaks.refuse_seen_by_guide(model.guide.description, view, [rows], sources)
-    warn_of_origins(Inputs(view, rows, model.needs, consent, str(model.device)).gather(model.features))
-    loaded = model.load_rows(view, rows, consent)
+    warn_of_origins(Inputs(view, rows, model.needs, extract, str(model.device)).gather(model.features))
+    loaded = model.load_rows(view, rows, extract)
 
     sketches = {sources[id]: sketch_of(each.example.inputs["mean"]) for id, each in loaded.items()}
     if model.sketches is not None:

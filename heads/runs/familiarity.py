@@ -11,7 +11,7 @@ import numpy as np
 
 from heads.data.examples import Example
 from heads.models.base import Standardise
-from heads.models.linear import blocks_of, spread_over_rows
+from heads.models.linear import blocks_of, spread_over_steps
 from pipeline.sampling import middles
 
 SPREAD_REFERENCES, UNUSUAL_REFERENCES, MOST_CANDIDATES = 800, 200, 8000  # training vectors
@@ -24,7 +24,8 @@ SHARE_OF_ANY_TWO = 0.75  # of the mean distance between training videos: what li
 ROUNDING = 1e-3
 STILL_SHARE, STILLEST = 0.2, 0.02  # still is this share of the change at this quantile of training
 NO_CHANGE = 1e-3
-SMOOTHED_ROWS, CHUNK = 5, 4096
+SMOOTHED_ROWS = 5
+CHUNK = 4096
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Familiarity:
     least_change: np.ndarray  # (1,)
 
     @classmethod
-    def of(cls, train: Sequence[Example], by_row: bool) -> "Familiarity":
-        changes = np.concatenate([_changes(each, by_row) for each in train])
+    def of(cls, train: Sequence[Example], by_step: bool) -> "Familiarity":
+        changes = np.concatenate([_changes(each, by_step) for each in train])
         changes = changes[~np.isnan(changes)]
         least_change = np.array([STILL_SHARE * np.quantile(changes, STILLEST) if len(changes) else 0.0])
-        vectors, blocks = _candidates(train, by_row)
+        vectors, blocks = _candidates(train, by_step)
         if len(vectors) < FEWEST_VECTORS or len(set(blocks)) < 2:
             return cls(vectors[:0], np.ones(vectors.shape[1]), np.zeros(2), least_change)
         standardise = Standardise(vectors.shape[1])
@@ -52,7 +53,7 @@ class Familiarity:
         is_related = blocks[:, None] == blocks[chosen]
         distances = _distances(vectors, vectors[chosen], spread)
         left_out = np.where(is_related, np.inf, distances).min(axis=2)
-        usual, unusual = np.quantile(left_out, [0.5, UNUSUAL_ROW if by_row else UNUSUAL_VIDEO], axis=1)
+        usual, unusual = np.quantile(left_out, [0.5, UNUSUAL_ROW if by_step else UNUSUAL_VIDEO], axis=1)
         allowance = FEW_UNITS / len(
             {each.unit or each.id for each in train}
         )  # few units show less than their whole variety
@@ -67,13 +68,13 @@ class Familiarity:
             return cls(np.zeros((0, 0)), np.zeros(0), np.zeros(2), np.array([NO_CHANGE]))
         return cls(arrays["references"], arrays["spread"], arrays["limits"], arrays["least_change"])
 
-    def unfamiliar(self, examples: Sequence[Example], by_row: bool) -> list[np.ndarray]:
+    def unfamiliar(self, examples: Sequence[Example], by_step: bool) -> list[np.ndarray]:
         """For each example, a flag for each of its rows, or one for the whole."""
-        if by_row:
+        if by_step:
             are_far = [self._are_far(each.inputs["rows"]) for each in examples]
         else:
             are_far = list(self._are_far(np.stack([each.inputs["mean"] for each in examples]))[:, None])
-        are_still = [_changes(each, by_row) < self.least_change[0] for each in examples]
+        are_still = [_changes(each, by_step) < self.least_change[0] for each in examples]
         return [_smoothed(far | still) for far, still in zip(are_far, are_still, strict=True)]
 
     def _are_far(self, vectors: np.ndarray) -> np.ndarray:
@@ -85,23 +86,23 @@ class Familiarity:
         return flags
 
 
-def _changes(example: Example, by_row: bool) -> np.ndarray:
+def _changes(example: Example, by_step: bool) -> np.ndarray:
     """For the whole video, or from each row to the next, as a share of the features' size. NaN if it has one row."""
     if example.change is None:
         return np.array([np.nan])
-    if not by_row:
+    if not by_step:
         return np.array([example.change])
     rows = example.inputs["rows"].astype(np.float32)
     steps = np.linalg.norm(np.diff(rows, axis=0), axis=1) / np.linalg.norm(rows[1:], axis=1).clip(min=1e-30)
     return np.append(steps, steps[-1])
 
 
-def _candidates(train: Sequence[Example], by_row: bool) -> tuple[np.ndarray, np.ndarray]:
+def _candidates(train: Sequence[Example], by_step: bool) -> tuple[np.ndarray, np.ndarray]:
     """Evenly chosen vectors, and a number for each that it shares with those related to it."""
-    if by_row:
+    if by_step:
         step = -(-sum(len(each.inputs["rows"]) for each in train) // MOST_CANDIDATES)
         rows = [each.inputs["rows"][::step] for each in train]
-        return np.concatenate(rows, dtype=np.float32), spread_over_rows(blocks_of(train), list(map(len, rows)))
+        return np.concatenate(rows, dtype=np.float32), spread_over_steps(blocks_of(train), list(map(len, rows)))
     videos = list({each.id: each for each in train}.values())
     videos = [videos[place] for place in np.unique(middles(len(videos), MOST_CANDIDATES))]
     return np.stack([each.inputs["mean"] for each in videos], dtype=np.float32), blocks_of(videos)

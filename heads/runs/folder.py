@@ -26,7 +26,8 @@ from heads.runs.description import FORMAT_VERSION, Description
 from heads.runs.migration import settings_from_format_1, tensors_from_format_1
 
 CLAIMING_SECONDS = 1.0
-WEIGHTS, TRAINING_SET = "model.safetensors", "training_set.safetensors"
+WEIGHTS = "model.safetensors"
+TRAINING_SET = "training_set.safetensors"
 
 
 @dataclass

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from cache.fingerprints import Fingerprints
+from cache.identity.fingerprints import Fingerprints
 from cache.recipe import Source
 from cache.view import CacheView
 from data_manifests import InputError, Row
@@ -88,7 +88,8 @@ def held_out_rows(
             inherited.setdefault(tie, used.split)
 
     def split_of(row: Row) -> str:
-        source, named_part = sources[row.id], named_part_of(row)
+        source = sources[row.id]
+        named_part = named_part_of(row)
         if own := row.split or inherited.get(source) or inherited.get(("id", row.id)):
             return own
         ties = [("file", source.footage), ("group", row.group), ("file", named_part.footage if named_part else None)]
@@ -105,7 +106,8 @@ def refuse_seen_by_run(
     description: Description, rows: Sequence[Row], sources: Mapping[str, Source], kinship: Kinship
 ) -> None:
     test = [row for row in rows if row.split == "test"]
-    trained_on, chosen_on = description.rows_of("train"), description.rows_of("val")
+    trained_on = description.rows_of("train")
+    chosen_on = description.rows_of("val")
     partition.refuse_seen(rows, sources, trained_on, kinship, "The run was trained on some of these videos")
     partition.refuse_seen(test, sources, chosen_on, kinship, "The run's epoch was chosen on some of these videos")
 

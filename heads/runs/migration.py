@@ -12,8 +12,9 @@ from data_manifests.segments import Segment
 from heads.data.kinship import Kinship
 from heads.results.outcomes import Outcome
 from heads.runs.description import Description
-from heads.tasks.segment_metrics import tally
+from heads.tasks.segment_metrics import segment_statistics
 
+RENAMED_FIELDS = {"tally": "statistics", "baseline_tally": "baseline_statistics"}  # of an outcome
 NEW_TENSORS = (".within.", ".calibration.")  # as they are before fitting, these change no prediction
 
 
@@ -26,11 +27,12 @@ def settings_from_format_1(saved: dict[str, Any], folder: Path) -> dict[str, Any
     return first | own | {"fold": None}
 
 
-def outcomes_from_format_1(outcomes: Sequence[Outcome], description: Description) -> list[Outcome]:
+def outcomes_from_format_1(saved: Sequence[dict[str, Any]], description: Description) -> list[Outcome]:
     """They knew neither their unit nor their fold, and segments were scored only at the rows' centres."""
     units = Kinship().units(description.rows, {row.id: row.source for row in description.rows})
     migrated = []
-    for outcome in outcomes:
+    for fields in saved:
+        outcome = Outcome(**{RENAMED_FIELDS.get(name, name): value for name, value in fields.items()})
         fold = int(outcome.run.split("-")[1]) if description.folds else description.fold
         outcome = replace(outcome, unit=units[outcome.id], fold=fold if outcome.split == "test" else None)
         if description.task == "segments":
@@ -40,8 +42,8 @@ def outcomes_from_format_1(outcomes: Sequence[Outcome], description: Description
             )
             outcome = replace(
                 outcome,
-                tally=tally(truth, answer, description.background),
-                baseline_tally=tally(truth, baseline, description.background),
+                statistics=segment_statistics(truth, answer, description.background),
+                baseline_statistics=segment_statistics(truth, baseline, description.background),
             )
         migrated.append(outcome)
     return migrated

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from heads.data.examples import Example, by_video, collate
-from heads.data.inputs import Consent, Inputs
-from heads.data.loading import LoadedRow, Loader, widths_of
+from heads.data.inputs import Inputs
+from heads.data.loading import LoadedRow, widths_of
 from heads.data.roles import Needs
 from heads.models import head_named
 from heads.models.base import Head
@@ -24,7 +24,8 @@ from heads.results.outcomes import Answer, Outcome
 from heads.runs.description import Description
 from heads.runs.familiarity import Familiarity
 from heads.runs.folder import RunFolder
-from pipeline.devices import pick_device, working_on
+from heads.runs.loading import RowLoader
+from pipeline.hardware.devices import pick_device, working_on
 from pipeline.stages import with_weights
 
 
@@ -41,10 +42,13 @@ class Model(nn.Module):
         """Untrained, and on the CPU until it is moved."""
         super().__init__()
         head_type = head_named(description.network)
-        self.description, self.device, self.features = description, device, description.features
+        self.description = description
+        self.device = device
+        self.features = description.features
         self.settings = head_type.settings_type(**description.options)
         self.task = head_type.task_type(description.rows_of("train"), self.settings)
-        widths, baseline_type = description.widths | self.task.widths(), head_named(self.task.baseline)
+        widths = description.widths | self.task.widths()
+        baseline_type = head_named(self.task.baseline)
         self.head = head_type.build(self.settings, widths, self.features["backbone"])
         self.baseline = baseline_type(baseline_type.settings_type(), widths)
         self.familiarity = Familiarity.from_arrays({})
@@ -60,7 +64,8 @@ class Model(nn.Module):
         model = cls(folder.description, pick_device(device), guide)
         folder.load_weights(model)
         training_set = folder.read_training_set()
-        model.familiarity, model.sketches = Familiarity.from_arrays(training_set), training_set.get("sketches")
+        model.familiarity = Familiarity.from_arrays(training_set)
+        model.sketches = training_set.get("sketches")
         return model.to(model.device).eval()
 
     def save(self, folder: RunFolder) -> None:
@@ -87,15 +92,14 @@ class Model(nn.Module):
     def cached(self, view: CacheView, rows: Sequence[Row]) -> list[Row]:
         """Those whose inputs are all at hand."""
         gaps = {row.id for features in self.features_read.values() for row in view.missing(features, rows)}
-        if self.needs.draw and self.needs.draw.from_video:
+        if self.needs.reads_video:
             gaps |= view.sources.absent.keys()
         return [row for row in rows if row.id not in gaps]
 
-    def load_rows(self, view: CacheView, rows: Sequence[Row], consent: Consent) -> dict[str, LoadedRow]:
-        """Of rows outside training. `consent` is asked if an entry turns out to be damaged."""
-        inputs = Inputs(view, rows, self.needs, consent, str(self.device))
-        embed = self.guide.embed if self.guide else None
-        loaded = Loader(inputs, self.features_read, self.task.needs_clock, embed).load()
+    def load_rows(self, view: CacheView, rows: Sequence[Row], extract: bool) -> dict[str, LoadedRow]:
+        """Of rows outside training. With `extract`, an entry that turns out to be damaged is made again."""
+        inputs = Inputs(view, rows, self.needs, extract, str(self.device))
+        loaded = RowLoader(type(self.head), self.settings, inputs, self.features_read, self.guide).load()
         widths_of([each.example for each in loaded.values()], self.description.widths)
         return loaded
 
@@ -118,10 +122,10 @@ class Model(nn.Module):
         self.head.check(examples)
         return examples
 
-    def new_examples(self, view: CacheView, rows: Sequence[Row], consent: Consent) -> list[Example]:
+    def new_examples(self, view: CacheView, rows: Sequence[Row], extract: bool) -> list[Example]:
         """Of rows whose splits and targets do not matter."""
         rows = [replace(row, split=None) for row in rows]
-        return self.examples(rows, self.load_rows(view, rows, consent), truths={}, units={})
+        return self.examples(rows, self.load_rows(view, rows, extract), truths={}, units={})
 
     def outputs(self, examples: Sequence[Example]) -> list[Output]:
         return self._outputs_of(self.head, examples)
@@ -134,21 +138,23 @@ class Model(nn.Module):
     def outcomes(self, view: CacheView, examples: Sequence[Example], outputs: Sequence[Output]) -> list[Outcome]:
         """Of the videos that are not in training."""
         places = [place for place, each in enumerate(examples) if each.split != "train"]
-        held_out, outputs = [examples[place] for place in places], [outputs[place] for place in places]
+        held_out = [examples[place] for place in places]
+        outputs = [outputs[place] for place in places]
         frameless = [replace(each, stream=None) for each in held_out] if self.needs.draw else held_out
         linear = self._outputs_of(self.baseline, frameless)
         in_fold = {row.id for row in self.description.rows_of("test")}
         outcomes = []
         for (video, ours), (_, theirs) in zip(by_video(held_out, outputs), by_video(held_out, linear), strict=True):
-            first, source = video[0], view.sources.known.get(video[0].id)
+            first = video[0]
+            source = view.sources.known.get(video[0].id)
             outcome = Outcome(
                 id=first.id,
                 split=first.split,
                 truth=self.task.shown_truth(video),
                 answer=self.answer(video, ours),
-                tally=self.task.tally(video, [each.prediction for each in ours]),
+                statistics=self.task.statistics(video, [each.prediction for each in ours]),
                 baseline_answer=self.answer(video, theirs),
-                baseline_tally=self.task.tally(video, [each.prediction for each in theirs]),
+                baseline_statistics=self.task.statistics(video, [each.prediction for each in theirs]),
                 group=first.group,
                 category=first.category,
                 content=source.key if source else None,
@@ -162,7 +168,7 @@ class Model(nn.Module):
     def embed(self, arrays: Arrays) -> Arrays:
         """As another run's guide: from an entry of its own backbone, a vector for each row."""
         times = arrays["times"]
-        held = self.needs.hold({"backbone": arrays})
+        held = self.head.hold(self.settings, {"backbone": arrays})
         batch = {name: torch.from_numpy(array)[None] for name, array in arrays.items() if name != "times"}
         batch |= collate([Example("", "", None, np.zeros(len(times), int), held)])
         with working_on(self.device):
@@ -172,7 +178,7 @@ class Model(nn.Module):
     def _outputs_of(self, head: Head, examples: Sequence[Example]) -> list[Output]:
         if not examples:
             return []
-        flags = self.familiarity.unfamiliar(examples, self.task.answers_each_row)
+        flags = self.familiarity.unfamiliar(examples, self.task.answers_each_step)
         return [
             Output(self.task.withheld(prediction, own), bool(own.mean() > 0.5))
             for prediction, own in zip(predict(head, examples, self.device), flags, strict=True)

@@ -8,10 +8,10 @@ from cache.files import read_json
 from data_manifests import InputError
 from heads.results.intervals import MIN_VIDEOS_FOR_INTERVAL, Metrics
 from heads.results.outcomes import Outcome
-from heads.results.verdict import cautions, verdict_on
 from heads.runs.description import FORMAT_VERSION, Description
 from heads.runs.folder import History, RunFolder
 from heads.runs.migration import outcomes_from_format_1
+from heads.runs.verdict import cautions, verdict_on
 from heads.tasks import Task
 from heads.tasks.classes import listed
 from heads.tasks.table import TASKS
@@ -34,13 +34,15 @@ class Run:
         folder.require_finished()
         try:
             metrics = read_json(folder.path / "metrics.json")
-            outcomes = [Outcome(**each) for each in read_json(folder.path / "outcomes.json")]
+            saved = read_json(folder.path / "outcomes.json")
             history = History(**read_json(folder.path / "history.json"))
+            if folder.format_version == FORMAT_VERSION:
+                outcomes = [Outcome(**each) for each in saved]
+            else:
+                outcomes = outcomes_from_format_1(saved, description)
+                metrics = metrics_of(description, outcomes)
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"A file of the run {path} is missing or damaged ({error}). Train it again.") from None
-        if folder.format_version < FORMAT_VERSION:
-            outcomes = outcomes_from_format_1(outcomes, description)
-            metrics = metrics_of(description, outcomes)
         return cls(folder.path, description, metrics, outcomes, history)
 
     @property
@@ -71,7 +73,7 @@ class Run:
         return cautions(self.head, self.task, self.metrics)
 
     def verdict(self) -> list[str]:
-        """What the figures come to, in sentences."""
+        """What the metrics come to, in sentences."""
         lines = verdict_on(self.head, self.task, self.metrics) + self.history.limits
         if self.description.background:
             lines.append(f"Edit and F1 leave out {listed(self.description.background)}; --background names others.")
@@ -80,7 +82,7 @@ class Run:
         if folds := self.description.folds:
             lines.append(f"Each of {folds} folds was held out in turn, so every video in them is tested once.")
         if self.members:
-            return [*lines, f"Each figure is the mean of {len(self.members)} runs, +/- their standard deviation."]
+            return [*lines, f"Each metric is the mean of {len(self.members)} runs, +/- their standard deviation."]
         return lines + self._on_training()
 
     def _on_training(self) -> list[str]:
@@ -98,7 +100,7 @@ class Run:
 
 
 def metrics_of(description: Description, outcomes: Sequence[Outcome]) -> Metrics:
-    metrics = TASKS[description.task].metrics(outcomes)
+    metrics = TASKS[description.task].measure(outcomes)
     if description.adapts_to in metrics:
         metrics[description.adapts_to]["transductive"] = True
     return metrics

@@ -13,9 +13,9 @@ from data_manifests.errors import bullet_list
 from heads.data.examples import Example, by_video
 from heads.data.loading import LoadedRow
 from heads.data.used_rows import UsedRow
-from heads.results.intervals import Figure, Metrics, Resampling
+from heads.results.intervals import Metric, Metrics, Resampling
 from heads.results.outcomes import Answer, Outcome, of_baseline, of_split
-from heads.results.wording import Table, name_of_test, shown
+from heads.results.wording import TextTable, name_of_test, shown
 
 Predictions = Sequence[np.ndarray]  # one for each example
 
@@ -23,11 +23,11 @@ Predictions = Sequence[np.ndarray]  # one for each example
 class Task:
     column: ClassVar[str]  # of the manifest
     baseline: ClassVar[str]  # the head that every run is compared with
-    figures: ClassVar[Mapping[str, Figure]]
-    main_figure: ClassVar[str]
-    blind_guess: ClassVar[tuple[str, str, Figure] | None] = None  # what it is, which figure it has, and that figure
+    metrics: ClassVar[Mapping[str, Metric]]
+    main_metric: ClassVar[str]
+    blind_guess: ClassVar[tuple[str, str, Metric] | None] = None  # what it is, which metric it has, and that metric
     needs_clock: ClassVar[bool] = False
-    answers_each_row: ClassVar[bool] = False  # of a video's features; else the video has one answer
+    answers_each_step: ClassVar[bool] = False  # of a video's features; else the video has one answer
     prediction_columns: ClassVar[tuple[str, ...]] = ("truth", "prediction")
 
     def __init__(self, train: Sequence[UsedRow], settings: Any) -> None:
@@ -40,7 +40,8 @@ class Task:
     @classmethod
     def truths_of(cls, manifest: Manifest, rows: Sequence[Row]) -> dict[str, Any]:
         """By id. One error lists the problems of all their files."""
-        truths, problems = {}, dict[str, None]()
+        truths = {}
+        problems = dict[str, None]()
         for row in rows:
             try:
                 truths[row.id] = cls.truth_of(manifest, row)
@@ -65,7 +66,7 @@ class Task:
 
     @classmethod
     def refuse_outliers(cls, rows: Sequence[Row]) -> None:
-        """Targets that look like slips of the keyboard, and would ruin the model or its figures."""
+        """Targets that look like slips of the keyboard, and would ruin the model or its metrics."""
 
     def widths(self) -> dict[str, int]:
         return {}
@@ -93,8 +94,8 @@ class Task:
         """From one video's examples."""
         raise NotImplementedError
 
-    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
-        """All that the figures need of one video."""
+    def statistics(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+        """All that the metrics need of one video."""
         raise NotImplementedError
 
     def shown_truth(self, video: Sequence[Example]) -> Any:
@@ -108,35 +109,37 @@ class Task:
         """What the choice of epoch minimises."""
         raise NotImplementedError
 
-    def tallies(self, examples: Sequence[Example], predictions: Predictions) -> np.ndarray:
-        return np.array([self.tally(*video) for video in by_video(examples, predictions)], float)
+    def statistics_by_video(self, examples: Sequence[Example], predictions: Predictions) -> np.ndarray:
+        return np.array([self.statistics(*video) for video in by_video(examples, predictions)], float)
 
     @classmethod
-    def figures_of(cls, outcomes: Sequence[Outcome]) -> Mapping[str, Figure]:
+    def applicable_metrics(cls, outcomes: Sequence[Outcome]) -> Mapping[str, Metric]:
         """Those that apply."""
-        return cls.figures
+        return cls.metrics
 
     @classmethod
     def chance(cls, name: str, outcomes: Sequence[Outcome]) -> float:
-        """What guessing gets of a figure in percent."""
+        """What guessing gets of a metric in percent."""
         return 0.0
 
     @classmethod
     def details(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
-        """What a split's metrics hold besides its figures."""
+        """What a split's metrics hold besides its metrics."""
         return {}
 
     @classmethod
-    def metrics(cls, outcomes: Sequence[Outcome]) -> Metrics:
+    def measure(cls, outcomes: Sequence[Outcome]) -> Metrics:
         """As in metrics.json."""
         metrics = {}
         for split in ("test", "val"):
             if members := of_split(outcomes, split):
                 metrics[split] = cls._measured(members, Resampling(members))
         if test := of_split(outcomes, "test"):
-            resampling, name = Resampling(test), cls.main_figure
-            figure, chance = cls.figures[name], cls.chance(name, test)
-            metrics["test"] |= resampling.difference(f"{name}_gain", figure, test, of_baseline(test), chance)
+            resampling = Resampling(test)
+            name = cls.main_metric
+            metric = cls.metrics[name]
+            chance = cls.chance(name, test)
+            metrics["test"] |= resampling.difference(f"{name}_gain", metric, test, of_baseline(test), chance)
             if cls.blind_guess:
                 key = cls._blind_key()
                 metrics["test"][key] = resampling.measure(key, cls.blind_guess[2], test)[key]
@@ -146,7 +149,7 @@ class Task:
         return metrics
 
     @classmethod
-    def tables(cls, head: str, metrics: Metrics) -> list[Table]:
+    def tables(cls, head: str, metrics: Metrics) -> list[TextTable]:
         """The first is the table of results. None if there is neither val nor test."""
         test = metrics.get("test")
         lines = [(head, "val", metrics.get("val")), (head, name_of_test(metrics), test)]
@@ -155,13 +158,20 @@ class Task:
         if test and cls.blind_guess:
             what, name, _ = cls.blind_guess
             lines.append((what, name_of_test(metrics), {"videos": test["videos"], name: test[cls._blind_key()]}))
-        figures = {name: figure for name, figure in cls.figures.items() if name in (test or metrics.get("val") or {})}
+        applicable = {
+            name: metric for name, metric in cls.metrics.items() if name in (test or metrics.get("val") or {})
+        }
         table = [
-            [what, split, str(each["videos"]), *(shown(each, name, figure.digits) for name, figure in figures.items())]
+            [
+                what,
+                split,
+                str(each["videos"]),
+                *(shown(each, name, metric.digits) for name, metric in applicable.items()),
+            ]
             for what, split, each in lines
             if each
         ]
-        titles = [figure.title for figure in figures.values()]
+        titles = [metric.title for metric in applicable.values()]
         return [[["", "split", "videos", f"{titles[0]} [95% interval]", *titles[1:]], *table]] if table else []
 
     @classmethod
@@ -170,18 +180,18 @@ class Task:
 
     @classmethod
     def is_clearly_above_chance(cls, test: Metrics) -> bool:
-        return bool(test[cls.main_figure])
+        return bool(test[cls.main_metric])
 
     @classmethod
     def sign_of_guessing(cls, test: Metrics) -> str | None:
-        """A sentence, if the figures are no better than a blind guess's."""
+        """A sentence, if the metrics are no better than a blind guess's."""
         return None
 
     @classmethod
     def _measured(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
         metrics: Metrics = {"videos": resampling.videos, "groups": resampling.groups}
-        for name, figure in cls.figures_of(outcomes).items():
-            metrics |= resampling.measure(name, figure, outcomes, cls.chance(name, outcomes))
+        for name, metric in cls.applicable_metrics(outcomes).items():
+            metrics |= resampling.measure(name, metric, outcomes, cls.chance(name, outcomes))
         metrics["unfamiliar"] = len({each.id for each in outcomes if each.answer.get("unfamiliar")})
         return metrics | cls.details(outcomes, resampling)
 

@@ -21,7 +21,8 @@ class Classes:
         return self._numbers.get(plain_spelling(name))
 
     def spelling(self, name: str) -> str:
-        return name if (known := self.number(name)) is None else self.names[known]
+        known = self.number(name)
+        return name if known is None else self.names[known]
 
 
 def listed(names: Iterable[str]) -> str:

@@ -17,9 +17,9 @@ from data_manifests.table import plain_spelling
 from heads.data.examples import Example
 from heads.data.loading import LoadedRow
 from heads.data.used_rows import UsedRow
-from heads.results.intervals import Figure, Metrics, Resampling, number, ratio
+from heads.results.intervals import Metric, Metrics, Resampling, number, ratio
 from heads.results.outcomes import Answer, Outcome
-from heads.results.wording import Table, name_of_test, shown
+from heads.results.wording import TextTable, name_of_test, shown
 from heads.tasks import Predictions, Task
 from heads.tasks.classes import Classes, listed
 
@@ -27,7 +27,7 @@ log = logging.getLogger("groupact")
 UNSEEN = -1  # the target of a label that training never saw
 MAX_PRINTED_CLASSES = 20
 TRUST_IN_UNFAMILIAR = 0.01
-RIGHT, CLASS, IS_COMMONEST, MERGED_RIGHT = range(4)  # places in a clip's tally; the last only with merged classes
+RIGHT, CLASS, IS_COMMONEST, MERGED_RIGHT = range(4)  # places in a clip's statistics; the last only with merged classes
 
 
 def _class_code(name: str) -> int:
@@ -35,31 +35,31 @@ def _class_code(name: str) -> int:
     return xxhash.xxh3_64_intdigest(plain_spelling(name).encode()) >> 11  # fits a float
 
 
-def _mean_recall(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    members = tallies[:, CLASS, None] == np.unique(tallies[:, CLASS])
-    recalls = weights @ (members * tallies[:, RIGHT, None]) / (weights @ members)
+def _mean_recall(statistics: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    members = statistics[:, CLASS, None] == np.unique(statistics[:, CLASS])
+    recalls = weights @ (members * statistics[:, RIGHT, None]) / (weights @ members)
     return 100 * np.nansum(recalls, axis=1) / np.isfinite(recalls).sum(axis=1)
 
 
-def _balanced_trials(tallies: np.ndarray) -> float:
-    sizes = np.unique(tallies[:, CLASS], return_counts=True)[1]
+def _balanced_trials(statistics: np.ndarray) -> float:
+    sizes = np.unique(statistics[:, CLASS], return_counts=True)[1]
     return len(sizes) ** 2 / (1 / sizes).sum()
 
 
-MCA = Figure("MCA %", 1, ratio(RIGHT), "percent", "The share of clips that get the right label.", len)
-MPCA = Figure("MPCA %", 1, _mean_recall, "percent", "The same, averaged over the classes.", _balanced_trials, True)
+MCA = Metric("MCA %", 1, ratio(RIGHT), "percent", "The share of clips that get the right label.", len)
+MPCA = Metric("MPCA %", 1, _mean_recall, "percent", "The same, averaged over the classes.", _balanced_trials, True)
 SHARE_OF_CLASS = replace(MCA, pools_folds=True)
 
 
 class LabelTask(Task):
     column = "label"
     baseline = "pool"
-    figures: ClassVar = {
+    metrics: ClassVar = {
         "mca": MCA,
         "mpca": MPCA,
-        "merged_mca": Figure("merged MCA %", 1, ratio(MERGED_RIGHT), "percent", "The same, for merged classes.", len),
+        "merged_mca": Metric("merged MCA %", 1, ratio(MERGED_RIGHT), "percent", "The same, for merged classes.", len),
     }
-    main_figure = "mca"
+    main_metric = "mca"
     blind_guess = ("commonest label", "mca", replace(MCA, compute=ratio(IS_COMMONEST)))
     prediction_columns = ("truth", "prediction", "probability")
 
@@ -72,7 +72,9 @@ class LabelTask(Task):
             raise InputError(f"The train split has {held}. A label head needs two classes or more.")
         self._commonest = max(self.classes, key=self.sizes.__getitem__)
         self.merged: dict[str, str] = {}
-        for row in (row for row in train if row.merged):
+        for row in train:
+            if not row.merged:
+                continue
             if (first := self.merged.setdefault(str(row.target), str(row.merged))) != row.merged:
                 raise InputError(
                     f"The label {row.target!r} is merged into both {first!r} and {row.merged!r} ({row.id}). "
@@ -98,7 +100,8 @@ class LabelTask(Task):
         return {"labels": self.classes}
 
     def encode(self, truth: Any) -> int:
-        return UNSEEN if truth is None or (known := self._numbers.number(truth)) is None else known
+        known = None if truth is None else self._numbers.number(truth)
+        return UNSEEN if known is None else known
 
     def decode(self, prediction: np.ndarray) -> str:
         return self.classes[prediction.argmax()]
@@ -113,8 +116,9 @@ class LabelTask(Task):
     def shown_truth(self, video: Sequence[Example]) -> str:
         return str(video[0].truth) if video[0].target == UNSEEN else self.classes[int(video[0].target)]
 
-    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
-        true, said = self.shown_truth(video), self.decode(predictions[0])
+    def statistics(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+        true = self.shown_truth(video)
+        said = self.decode(predictions[0])
         merged = [self.merged.get(true, true) == self.merged.get(said, said)] if self.merged else []
         return list(map(float, [true == said, _class_code(true), true == self._commonest, *merged]))
 
@@ -143,9 +147,9 @@ class LabelTask(Task):
         return float(np.square(np.stack(predictions) - wanted).sum(axis=1).mean())
 
     @classmethod
-    def figures_of(cls, outcomes: Sequence[Outcome]) -> Mapping[str, Figure]:
-        merges = all(len(each.tally) > MERGED_RIGHT for each in outcomes)
-        return {name: figure for name, figure in cls.figures.items() if merges or name != "merged_mca"}
+    def applicable_metrics(cls, outcomes: Sequence[Outcome]) -> Mapping[str, Metric]:
+        merges = all(len(each.statistics) > MERGED_RIGHT for each in outcomes)
+        return {name: metric for name, metric in cls.metrics.items() if merges or name != "merged_mca"}
 
     @classmethod
     def chance(cls, name: str, outcomes: Sequence[Outcome]) -> float:
@@ -175,7 +179,7 @@ class LabelTask(Task):
         return metrics
 
     @classmethod
-    def tables(cls, head: str, metrics: Metrics) -> list[Table]:
+    def tables(cls, head: str, metrics: Metrics) -> list[TextTable]:
         tables = super().tables(head, metrics)
         if "test" in metrics and len(metrics["test"]["confusion"]["labels"]) <= MAX_PRINTED_CLASSES:
             tables.append(_class_table(metrics["test"], name_of_test(metrics)))
@@ -219,13 +223,13 @@ def _average_precision(name: str, outcomes: Sequence[Outcome]) -> float:
     return float(100 * np.mean(right / taken))
 
 
-def _class_table(test: Metrics, split: str) -> Table:
+def _class_table(test: Metrics, split: str) -> TextTable:
     labels, counts = test["confusion"]["labels"], test["confusion"]["counts"]
     numbers = [str(place + 1) for place in range(len(labels))]
     table = [["", f"true label ({split})", "recall %", "precision %", "AP %", "taken for", *numbers]]
     for place, name, row in zip(numbers, labels, counts, strict=True):
-        figures = [
+        applicable = [
             shown(test["per_class"].get(name, {}), key, 0) for key in ("recall", "precision", "average_precision")
         ]
-        table.append([place, name, *figures, "", *(str(clips or ".") for clips in row)])
+        table.append([place, name, *applicable, "", *(str(clips or ".") for clips in row)])
     return table

@@ -10,21 +10,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from data_manifests import InputError, Manifest, Row
 from data_manifests.media.finding import VIDEO_SUFFIXES
 from data_manifests.polygons import Formation, read_formations
 from heads.data.examples import Example
 from heads.data.loading import LoadedRow
 from heads.data.used_rows import UsedRow
-from heads.results.intervals import Figure, Metrics, Resampling, ratio
+from heads.results.intervals import Metric, Metrics, Resampling, ratio
 from heads.results.outcomes import Answer, Outcome
 from heads.tasks import Predictions, Task
 from pipeline.extractors.patches import GRID, Patches
 
 THRESHOLD = 0.5
 MATCHING_PATCHES = 1.0  # how near a found vertex must be to a true one
-HITS, SAID, TRUE, OVERLAP, POLYGONS = range(5)  # places in a video's tally
+HITS, SAID, TRUE, OVERLAP, POLYGONS = range(5)  # places in a video's statistics
 
 
 class PolygonsTask(Task):
@@ -32,12 +32,12 @@ class PolygonsTask(Task):
 
     column = "polygons"
     baseline = "per-patch"
-    figures: ClassVar = {
-        "vertex_precision": Figure("vertex precision", 1, ratio(HITS, SAID), "percent", "Found corners that are real."),
-        "vertex_recall": Figure("vertex recall", 1, ratio(HITS, TRUE), "percent", "Real corners that are found."),
-        "polygon_iou": Figure("polygon IoU", 1, ratio(OVERLAP, POLYGONS), "percent", "How well the shapes overlap."),
+    metrics: ClassVar = {
+        "vertex_precision": Metric("vertex precision", 1, ratio(HITS, SAID), "percent", "Found corners that are real."),
+        "vertex_recall": Metric("vertex recall", 1, ratio(HITS, TRUE), "percent", "Real corners that are found."),
+        "polygon_iou": Metric("polygon IoU", 1, ratio(OVERLAP, POLYGONS), "percent", "How well the shapes overlap."),
     }
-    main_figure = "polygon_iou"
+    main_metric = "polygon_iou"
     prediction_columns = ("time", "truth", "prediction")
 
     def __init__(self, train: Sequence[UsedRow], settings: object) -> None:
@@ -72,7 +72,8 @@ class PolygonsTask(Task):
         return examples
 
     def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
-        true, said = _timed(example, example.truth), _timed(example, polygon_of(prediction))
+        true = _timed(example, example.truth)
+        said = _timed(example, polygon_of(prediction))
         return [[true["time"], written(true["vertices"]), written(said["vertices"])]]
 
     def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
@@ -84,12 +85,12 @@ class PolygonsTask(Task):
     def shown_truth(self, video: Sequence[Example]) -> list[dict[str, Any]]:
         return [_timed(frame, frame.truth) for frame in video]
 
-    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+    def statistics(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
         pairs = zip(video, predictions, strict=True)
-        return np.sum([frame_tally(frame.truth, polygon_of(said)) for frame, said in pairs], axis=0).tolist()
+        return np.sum([frame_statistics(frame.truth, polygon_of(said)) for frame, said in pairs], axis=0).tolist()
 
     def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
-        total = self.tallies(examples, predictions).sum(0)
+        total = self.statistics_by_video(examples, predictions).sum(0)
         return float(100 - 200 * total[HITS] / max(1, total[SAID] + total[TRUE]))
 
     @classmethod
@@ -98,7 +99,8 @@ class PolygonsTask(Task):
 
 
 def _of_frame(plain: Example, loaded: LoadedRow, row: int, corners: Sequence[tuple[float, float]]) -> Example:
-    vertices, stream = np.array(corners).reshape(-1, 2), partial(_read_frame, loaded, row)
+    vertices = np.array(corners).reshape(-1, 2)
+    stream = partial(_read_frame, loaded, row)
     times = loaded.arrays["times"][[row]]
     return replace(plain, target=patch_targets(vertices), truth=vertices, times=times, stream=stream)
 
@@ -115,7 +117,8 @@ def written(vertices: Sequence[Sequence[float]]) -> str:
 def patch_targets(vertices: np.ndarray) -> np.ndarray:
     """(patches, 3): 1 where a patch holds a vertex, and that vertex's offset from its centre, in patches."""
     cells = (vertices * GRID).astype(int).clip(0, GRID - 1)
-    offsets, targets = vertices * GRID - cells - 0.5, np.zeros((GRID, GRID, 3), np.float32)
+    offsets = vertices * GRID - cells - 0.5
+    targets = np.zeros((GRID, GRID, 3), np.float32)
     for index in np.argsort(-np.linalg.norm(offsets, axis=1)):  # the nearest is written last, and wins a shared patch
         targets[cells[index, 1], cells[index, 0]] = [1, *offsets[index]]
     return targets.reshape(-1, 3)
@@ -135,7 +138,7 @@ def _hull(points: np.ndarray) -> np.ndarray:
     return cv2.convexHull(points.astype(np.float32))[:, 0] if len(points) else points
 
 
-def frame_tally(true: np.ndarray, said: np.ndarray) -> list[float]:
+def frame_statistics(true: np.ndarray, said: np.ndarray) -> list[float]:
     from scipy.optimize import linear_sum_assignment
 
     near = np.linalg.norm(true[:, None] - said, axis=-1) * GRID <= MATCHING_PATCHES
@@ -155,7 +158,8 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> float:
 
 def _frame_numbers(formations: Sequence[Formation], loaded: LoadedRow) -> list[int]:
     """In a folder, each image's place. In a video file, the number in the image's name."""
-    stamp, video = loaded.view.sources.stamps.get(loaded.row.id), loaded.row.video
+    stamp = loaded.view.sources.stamps.get(loaded.row.id)
+    video = loaded.row.video
     places = {name.rpartition(".")[0]: place for place, name in enumerate(stamp.frames or [])} if stamp else {}
 
     def number_of(formation: Formation) -> int:

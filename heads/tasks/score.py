@@ -13,7 +13,7 @@ from data_manifests.errors import bullet_list, count, some
 from heads.data.examples import Example
 from heads.data.loading import LoadedRow
 from heads.data.used_rows import UsedRow
-from heads.results.intervals import Figure, Metrics, Resampling, highest_correlation, number, ranked_videos
+from heads.results.intervals import Metric, Metrics, Resampling, highest_correlation, number, ranked_videos
 from heads.results.outcomes import Answer, Outcome
 from heads.results.wording import is_clear, shown
 from heads.tasks import Predictions, Task
@@ -25,12 +25,12 @@ log = logging.getLogger("groupact")
 MIN_TRAINING_VIDEOS = 3
 HARDLY_SMALLER = 0.95
 FEWEST_RANKED = 4  # videos of a category: any two or three are easily put in a perfect order by chance
-TRUE, SAID, TRAINING_MEAN = range(3)  # places in a video's tally
+TRUE, SAID, TRAINING_MEAN = range(3)  # places in a video's statistics
 
 
-def spearman(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def spearman(statistics: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """With average ranks for ties. NaN where either side is constant."""
-    a, b = (_centred_ranks(tallies[:, side], weights) for side in (TRUE, SAID))
+    a, b = (_centred_ranks(statistics[:, side], weights) for side in (TRUE, SAID))
     return (weights * a * b).sum(1) / np.sqrt((weights * a * a).sum(1) * (weights * b * b).sum(1))
 
 
@@ -41,30 +41,30 @@ def _centred_ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (tied.cumsum(1) - (tied + weights.sum(1, keepdims=True)) / 2)[:, places]
 
 
-def relative_l2(tallies: np.ndarray, weights: np.ndarray, said: int = SAID) -> np.ndarray:
+def relative_l2(statistics: np.ndarray, weights: np.ndarray, said: int = SAID) -> np.ndarray:
     """100 times the mean squared error in units of the range of the evaluated split's true scores."""
-    errors = (tallies[:, said] - tallies[:, TRUE]) / (np.ptp(tallies[:, TRUE]) or np.nan)
+    errors = (statistics[:, said] - statistics[:, TRUE]) / (np.ptp(statistics[:, TRUE]) or np.nan)
     return 100 * weights @ np.square(errors) / weights.sum(1)
 
 
-def absolute_error(tallies: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return weights @ abs(tallies[:, SAID] - tallies[:, TRUE]) / weights.sum(1)
+def absolute_error(statistics: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights @ abs(statistics[:, SAID] - statistics[:, TRUE]) / weights.sum(1)
 
 
 class ScoreTask(Task):
     column = "score"
     baseline = "ridge"
-    figures: ClassVar = {
-        "spearman": Figure(
+    metrics: ClassVar = {
+        "spearman": Metric(
             "Spearman", 3, spearman, "correlation", "How well it ranks the videos: 1 is the true order, 0 is chance."
         ),
-        "r_l2": Figure(
+        "r_l2": Metric(
             "R-l2 x100", 2, relative_l2, "error", "Squared error, relative to the range of the true scores."
         ),
-        "mae": Figure("typical error", 2, absolute_error, "error", "How far off a score is on average, in points."),
+        "mae": Metric("typical error", 2, absolute_error, "error", "How far off a score is on average, in points."),
     }
-    main_figure = "spearman"
-    blind_guess = ("mean score", "r_l2", Figure("", 2, partial(relative_l2, said=TRAINING_MEAN), "error"))
+    main_metric = "spearman"
+    blind_guess = ("mean score", "r_l2", Metric("", 2, partial(relative_l2, said=TRAINING_MEAN), "error"))
 
     def __init__(self, train: Sequence[UsedRow], settings: object = None) -> None:
         self.scores = np.array([row.target for row in train])
@@ -108,7 +108,7 @@ class ScoreTask(Task):
     def answer(self, video: Sequence[Example], predictions: Predictions) -> Answer:
         return {"score": float(str(np.float32(predictions[0])))}  # the shortest digits that give this float32
 
-    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+    def statistics(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
         usual = self._usual_scores[video[0].inputs["category"][0]]
         return [float(video[0].target), self.answer(video, predictions)["score"], float(usual)]
 
@@ -131,12 +131,14 @@ class ScoreTask(Task):
         if len(categories) < 2:
             return {}
         by_category: dict[str, float | None] = {}
-        on_fishers_scale, weights = [], []
+        on_fishers_scale = []
+        weights = []
         for name in categories:
             members = [each for each in outcomes if (each.category or "") == name]
-            videos, rho = ranked_videos(members), None
+            videos = ranked_videos(members)
+            rho = None
             if videos >= FEWEST_RANKED:
-                rho = resampling.measure("rho", cls.figures["spearman"], members)["rho"]
+                rho = resampling.measure("rho", cls.metrics["spearman"], members)["rho"]
             by_category[name or "(none)"] = rho
             if rho is not None:
                 on_fishers_scale.append(np.arctanh(np.clip(rho, *highest_correlation(videos) * np.array([-1, 1]))))

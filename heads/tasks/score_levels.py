@@ -16,12 +16,14 @@ class Levels:
     @classmethod
     def of(cls, scores: np.ndarray, categories: np.ndarray) -> "Levels":
         """Categories are numbered from 0, and each has a video."""
-        sizes, sums = np.bincount(categories), np.bincount(categories, scores)
+        sizes = np.bincount(categories)
+        sums = np.bincount(categories, scores)
         spreads = _spreads(scores - (sums / sizes)[categories], categories, fallback=scores.std())
         between = max(0.0, np.var(sums / sizes) - np.mean(spreads**2 / sizes))
         # The mean of all scores counts for this many videos: few where the categories differ much.
         pull = spreads**2 / max(between, 1e-9 * scores.var())
-        totals, weights = sums + pull * scores.mean(), sizes + pull
+        totals = sums + pull * scores.mean()
+        weights = sizes + pull
         return cls(totals / weights, spreads, (totals[categories] - scores) / (weights[categories] - 1))
 
 
@@ -32,6 +34,7 @@ def _spreads(deviations: np.ndarray, categories: np.ndarray, fallback: float) ->
     is_known = own > 1e-6 * fallback
     if not is_known.any():
         return np.full(len(own), 1e-3 * fallback if freedoms.any() else fallback)
-    logs, freedoms = np.log(np.where(is_known, own, 1)), freedoms * is_known
+    logs = np.log(np.where(is_known, own, 1))
+    freedoms = freedoms * is_known
     usual = np.average(logs, weights=freedoms)
     return np.exp((freedoms * logs + PRIOR_VIDEOS * usual) / (freedoms + PRIOR_VIDEOS))

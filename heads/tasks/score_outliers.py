@@ -20,7 +20,8 @@ def describe_outliers(rows: Sequence[Row]) -> list[str]:
     by_category = defaultdict(list)
     for row in rows:
         by_category[row.category].append(row)
-    usual_of_all, lines = _usual_scores(rows), {}
+    usual_of_all = _usual_scores(rows)
+    lines = {}
     for members in by_category.values():
         usual = _usual_scores(members) if len(members) >= FEWEST_SCORES else usual_of_all
         if usual is None or (len(members) < FEWEST_SCORES and _agree(members)):
@@ -52,7 +53,8 @@ def _usual_scores(rows: Sequence[Row]) -> np.ndarray | None:
         gap = max(lowest - score, score - highest) / (highest - lowest)
         lost_its_point = has_decimals and score == round(score) and _with_point(score, lowest, highest) is not None
         if gap <= (LOST_POINT_GAP if lost_its_point else WILD_GAP):
-            lowest, highest = min(lowest, score), max(highest, score)
+            lowest = min(lowest, score)
+            highest = max(highest, score)
     return scores[(lowest <= scores) & (scores <= highest)]
 
 

@@ -1,4 +1,4 @@
-"""Lea et al.'s measures of a segmentation. A video is first reduced to a tally, so that videos can be resampled."""
+"""Lea et al.'s measures of a segmentation. A video is reduced to a few statistics, so that it can be resampled."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,11 +6,11 @@ import numpy as np
 
 from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at
 from data_manifests.table import plain_spelling
-from heads.results.intervals import Figure, ratio
+from heads.results.intervals import Metric, ratio
 
 OVERLAPS = (10, 25, 50)  # percent
 ROUNDING = 1e-5  # of an overlap, since times have six decimals
-RIGHT, SECONDS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a tally; SEGMENTS counts true and predicted ones
+RIGHT, SECONDS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a statistics; SEGMENTS counts true and predicted ones
 
 
 def runs_of(labels: np.ndarray) -> np.ndarray:
@@ -19,10 +19,11 @@ def runs_of(labels: np.ndarray) -> np.ndarray:
     return np.stack([firsts, np.append(firsts[1:], len(labels)), labels[firsts]], axis=1).astype(int)
 
 
-def tally(truth: Sequence[Segment], answer: Sequence[Segment], background: Collection[str]) -> list[float]:
+def segment_statistics(truth: Sequence[Segment], answer: Sequence[Segment], background: Collection[str]) -> list[float]:
     """In continuous time, from the first start to the last end of either. What neither covers is background."""
     edges = np.unique([seconds for each in [*truth, *answer] for seconds in (each.start, each.end)])
-    centres, lengths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+    centres = (edges[1:] + edges[:-1]) / 2
+    lengths = np.diff(edges)
     names = [plain_spelling(name) for name in [BACKGROUND, *(each.label for each in [*truth, *answer])]]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     left_out = set(map(plain_spelling, background))
@@ -43,11 +44,13 @@ def tally(truth: Sequence[Segment], answer: Sequence[Segment], background: Colle
         return np.array(found).reshape(-1, 3)
 
     right = lengths[at_centres(truth) == at_centres(answer)].sum()
-    true, said = actions(truth), actions(answer)
+    true = actions(truth)
+    said = actions(answer)
     edit = 100 * (1 - _levenshtein(true[:, 2], said[:, 2]) / max(1, len(true), len(said)))
     hits = np.zeros(len(OVERLAPS))
     for label in np.intersect1d(true[:, 2], said[:, 2]):
-        ours, b = said[said[:, 2] == label], true[true[:, 2] == label]
+        ours = said[said[:, 2] == label]
+        b = true[true[:, 2] == label]
         best, overlap = np.hstack([_best_overlaps(a, b) for a in np.array_split(ours, -(-len(ours) // 256))])
         # A prediction has only its best true segment to claim, and each of those is claimed once.
         hits += [len(set(best[overlap >= least / 100 - ROUNDING])) for least in OVERLAPS]
@@ -71,16 +74,18 @@ def _levenshtein(a: np.ndarray, b: np.ndarray) -> int:
     return int(distances[-1])
 
 
-def _f1(place: int, least: int) -> Figure:
+def _f1(place: int, least: int) -> Metric:
     meaning = f"How well it finds the actions, where a find must overlap the true one by {least}%."
     hits = ratio(FIRST_HITS + place, SEGMENTS, 200)
-    return Figure(f"F1@{least}", 1, lambda tallies, weights: np.nan_to_num(hits(tallies, weights)), "percent", meaning)
+    return Metric(
+        f"F1@{least}", 1, lambda statistics, weights: np.nan_to_num(hits(statistics, weights)), "percent", meaning
+    )
 
 
-FIGURES = {
-    "accuracy": Figure(
+METRICS = {
+    "accuracy": Metric(
         "accuracy", 1, ratio(RIGHT, SECONDS), "percent", "The share of the time that has the right label."
     ),
-    "edit": Figure("edit", 1, ratio(EDIT, factor=1), "percent", "How well it gets the order of the actions."),
+    "edit": Metric("edit", 1, ratio(EDIT, factor=1), "percent", "How well it gets the order of the actions."),
     **{f"f1_{least}": _f1(place, least) for place, least in enumerate(OVERLAPS)},
 }

@@ -18,7 +18,7 @@ from heads.results.intervals import unweighted
 from heads.results.outcomes import Answer
 from heads.tasks import Predictions, Task
 from heads.tasks.classes import Classes, listed
-from heads.tasks.segment_metrics import FIGURES, runs_of, tally
+from heads.tasks.segment_metrics import METRICS, runs_of, segment_statistics
 from pipeline.extractors import EXTRACTORS
 from pipeline.extractors.clips import ClipExtractor
 from pipeline.sampling import LATE_END_ALLOWED
@@ -37,10 +37,10 @@ class SegmentSettings(Options):
 class SegmentsTask(Task):
     column = "segments"
     baseline = "per-row"
-    figures = FIGURES
-    main_figure = "f1_50"
+    metrics = METRICS
+    main_metric = "f1_50"
     needs_clock = True
-    answers_each_row = True
+    answers_each_step = True
     prediction_columns = ("start", "end", "prediction")
 
     def __init__(self, train: Sequence[UsedRow], settings: SegmentSettings) -> None:
@@ -57,7 +57,8 @@ class SegmentsTask(Task):
 
     @classmethod
     def truth_of(cls, manifest: Manifest, row: Row) -> list[Segment]:
-        segments, end = read_segments(manifest.file(str(row.segments))), row.end or np.inf
+        segments = read_segments(manifest.file(str(row.segments)))
+        end = row.end or np.inf
         inside = [each for each in segments if each.end > row.start and each.start < end]
         return [Segment(max(each.start, row.start), min(each.end, end), each.label) for each in inside]
 
@@ -73,7 +74,8 @@ class SegmentsTask(Task):
 
     def examples(self, plain: Example, loaded: LoadedRow) -> list[Example]:
         """Each row takes the label at its centre. A label that training never saw gets a negative number."""
-        times, segments = loaded.arrays["times"], plain.truth or []
+        times = loaded.arrays["times"]
+        segments = plain.truth or []
         centres = times.mean(axis=1)
         if segments and _ends_together(segments, times, loaded):
             centres = centres.clip(max=segments[-1].end - 1e-9)
@@ -97,10 +99,10 @@ class SegmentsTask(Task):
     def shown_truth(self, video: Sequence[Example]) -> list[dict[str, Any]]:
         return [each._replace(label=self.classes.spelling(each.label))._asdict() for each in video[0].truth]
 
-    def tally(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
+    def statistics(self, video: Sequence[Example], predictions: Predictions) -> list[float]:
         """Against the segments themselves, of which the rows' targets may show only some."""
         answer = [Segment(*cells) for cells in self.prediction_rows(video[0], predictions[0])]
-        return tally(video[0].truth, answer, self._background_names)
+        return segment_statistics(video[0].truth, answer, self._background_names)
 
     def withheld(self, prediction: np.ndarray, is_unfamiliar: np.ndarray) -> np.ndarray:
         return np.where(is_unfamiliar, self.classes.number(BACKGROUND) or 0, prediction)
@@ -108,7 +110,7 @@ class SegmentsTask(Task):
     def limits(self, train: Sequence[Example], loaded: LoadedRow) -> list[str]:
         """The best that a head can do is to give each row its target."""
         targets = [np.asarray(each.target) for each in train]
-        best = unweighted(FIGURES["f1_50"].compute, self.tallies(train, targets))
+        best = unweighted(METRICS["f1_50"].compute, self.statistics_by_video(train, targets))
         if best >= DENSE_ENOUGH_F1:
             return []
         actions = [
@@ -142,9 +144,9 @@ class SegmentsTask(Task):
             )
 
     def error(self, examples: Sequence[Example], predictions: Predictions) -> float:
-        tallies = self.tallies(examples, predictions)
+        statistics = self.statistics_by_video(examples, predictions)
         return float(
-            100 - np.mean([unweighted(FIGURES[name].compute, tallies) for name in ("accuracy", "edit", "f1_50")])
+            100 - np.mean([unweighted(METRICS[name].compute, statistics) for name in ("accuracy", "edit", "f1_50")])
         )
 
 
@@ -162,7 +164,8 @@ def _how_to_get_denser(loaded: LoadedRow, short_seconds: float) -> str:
 def _ends_together(segments: list[Segment], times: np.ndarray, loaded: LoadedRow) -> bool:
     """Whether labels and rows end within a row of each other. A larger difference is an error, or a background tail."""
     step = float(np.median(np.diff(times[:, 0]))) if len(times) > 1 else float(np.ptp(times))
-    imported, excess = loaded.features.imported, segments[-1].end - times[-1, 1]
+    imported = loaded.features.imported
+    excess = segments[-1].end - times[-1, 1]
     # An import's clock is only the user's word, and labels without any gap were surely meant to reach its end.
     gapless = sum(each.end - each.start for each in segments) > segments[-1].end - times[0, 0] - step / 2
     late = excess > (step if imported else max(step, LATE_END_ALLOWED)) + ROUNDING_SECONDS

@@ -6,10 +6,11 @@ from typing import Any
 
 from cache.store import FeatureSet
 from data_manifests import InputError
-from heads.models import GOAT_REGRESSORS, head_named
+from heads.data.roles import joined_names
+from heads.models import VARIANTS, head_named
 from heads.models.base import STEP_OPTIONS, Head, Preset, Training, Undoable
 
-Features = Mapping[str, FeatureSet]
+FeaturesByRole = Mapping[str, FeatureSet]
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,9 @@ class Choices:
 
     @classmethod
     def of(cls, head: str, preset: str | None, options: Mapping[str, Any]) -> "Choices":
-        """`goat` stands for its regressor with a guide."""
-        if head != "goat":
-            return cls(head, preset, options)
-        options = {"guide": "group", **options}
-        regressor = str(options.pop("regressor", "usdl")).lower()
-        if regressor not in GOAT_REGRESSORS:
-            raise InputError(f"regressor = {regressor}: choose one of {', '.join(GOAT_REGRESSORS)}.")
-        if str(options["guide"]).lower() == "none":
-            raise InputError(f"GOAT needs a guide. Without one, the head is `{regressor}`.")
-        return cls(regressor, preset, options)
+        if head in VARIANTS:
+            head, options = VARIANTS[head](options)
+        return cls(head, preset, options)
 
     def __post_init__(self) -> None:
         self.head_type.settings_type.check_names(self.options, self.head)
@@ -45,26 +39,42 @@ class Choices:
     def head_type(self) -> type[Head]:
         return head_named(self.head)
 
-    def settings(self, features: Features | None = None) -> Training:
+    def settings(self, features: FeaturesByRole | None = None) -> Training:
         """Without `features`, as far as they can be known before those are found."""
         return self.head_type.settings_type(**{**self._unchanged(features), **self.options})
 
-    def departures(self, features: Features) -> list[str]:
+    def input_names(self, backbone: str, given: Mapping[str, str]) -> dict[str, str]:
+        """The features' name for each role that the head declares, but for those that come from a guide run."""
+        roles = self.head_type.needs(self.settings()).roles
+        nameable = [role for role, kind in roles.items() if role != "backbone" and not kind.guide_run]
+        for role in given:
+            if role not in nameable:
+                known = ", ".join(nameable) or "none"
+                raise InputError(f"{self.head} reads no input {role!r} with these options. Its other inputs: {known}.")
+        names = joined_names(backbone)
+        for role in nameable:
+            usual_names = roles[role].usual_names
+            names[role] = given.get(role) or (usual_names[0] if usual_names else role)
+        return names
+
+    def departures(self, features: FeaturesByRole) -> list[str]:
         """Each way in which a run with a preset differs from the paper."""
         if not self.preset:
             return []
         paper = asdict(self.head_type.settings_type(**self._unchanged(features)))
-        own, lines = asdict(self.settings(features)), self._fitted(features).departures
+        own = asdict(self.settings(features))
+        lines = self._fitted(features).departures
         undone = [each for each in lines if isinstance(each, Undoable) and own[each.option] == each.value]
         expected = {"guide", *(each.option for each in undone)}  # the guide picks a row of the paper's tables
         changed = [name for name in own if own[name] != paper[name] and name not in expected]
-        return [str(each) for each in lines if each not in undone] + [
-            f"{name} is {own[name]}; the preset has {paper[name]}" for name in changed
-        ]
+        remaining = [str(each) for each in lines if each not in undone]
+        return remaining + [f"{name} is {own[name]}; the preset has {paper[name]}" for name in changed]
 
-    def _unchanged(self, features: Features | None) -> dict[str, Any]:
+    def _unchanged(self, features: FeaturesByRole | None) -> dict[str, Any]:
         values = dict(self.head_type.presets[self.preset]) if self.preset else {}
-        return self.head_type.defaults_for(features) | values | self._fitted(features).values if features else values
+        if not features:
+            return values
+        return self.head_type.defaults_for(features) | values | self._fitted(features).values
 
-    def _fitted(self, features: Features) -> Preset:
+    def _fitted(self, features: FeaturesByRole) -> Preset:
         return self.head_type.fit_preset(self.preset, self.settings(), features) if self.preset else Preset({}, [])

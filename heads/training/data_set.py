@@ -12,15 +12,14 @@ from data_manifests import InputError, Row
 from heads.data import partition
 from heads.data.inputs import Inputs, identities, warn_of_origins
 from heads.data.kinship import Kinship, named_part_of
-from heads.data.loading import LoadedRow, Loader
+from heads.data.loading import LoadedRow
 from heads.data.twins import sketch_of
 from heads.data.used_rows import UsedRow
 from heads.runs.leaks import refuse_seen_by_guide
+from heads.runs.loading import RowLoader
 from heads.runs.model import Model
 from heads.training.request import Request
 from pipeline.copies.fingerprinting import take_missing_fingerprints
-
-GUIDE_TASKS = {"formation": ("polygons", "formation"), "segmentation": ("segments", "mstcn")}  # column, and a head
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,8 @@ class DataSet:
 
 def load_data_set(request: Request) -> DataSet:
     """All that can be refused without the features is refused before they are extracted."""
-    view, task = request.view, request.choices.head_type.task_type
+    view = request.view
+    task = request.choices.head_type.task_type
     rows = partition.usable_rows(view.manifest.with_target(task.column, request.target or task.column), task.column)
     if not request.keep_outliers:
         task.refuse_outliers(rows)
@@ -71,7 +71,8 @@ def _split(
     kinship: Kinship,
     guide: Model | None,
 ) -> list[list[Row]]:
-    task, settings = request.choices.head_type.task_type, request.choices.settings()
+    task = request.choices.head_type.task_type
+    settings = request.choices.settings()
     # Every head gets the same val, also one without epochs to choose, so that all learn from the same videos.
     parts = partition.split_rows(rows, sources, kinship, task.column, request.folds, settings.train_on == "train")
     task.refuse_contradictions(kinship.repeats(rows, sources))
@@ -87,30 +88,34 @@ def _load(
     request: Request, parts: Sequence[Sequence[Row]], guide: Model | None
 ) -> tuple[dict[str, FeatureSet], dict[str, LoadedRow]]:
     """A row that trains in any fold gets what training needs."""
-    choices, head_type = request.choices, request.choices.head_type
+    choices = request.choices
+    head_type = request.choices.head_type
     training = {row.id for part in parts for row in part if row.split == "train"}
     rows = [replace(row, split="train") if row.id in training else row for row in parts[0]]
     needs = head_type.needs(choices.settings()).joining(request.names)
-    inputs = Inputs(request.view, rows, needs, request.consent, request.device, choices.preset)
+    inputs = Inputs(request.view, rows, needs, request.extract, request.device, choices.preset)
     wanted: dict[str, str | FeatureSet] = dict(request.names)
-    if guide:
-        wanted["guide"] = guide.features["backbone"]
+    for role, kind in needs.roles.items():
+        if guide and kind.guide_run:
+            wanted[role] = guide.features["backbone"]
     features = inputs.gather(wanted)
-    inputs = replace(inputs, needs=head_type.needs(choices.settings(features)).joining(request.names))
-    return features, Loader(inputs, features, head_type.task_type.needs_clock, guide.embed if guide else None).load()
+    settings = choices.settings(features)
+    inputs = replace(inputs, needs=head_type.needs(settings).joining(request.names))
+    return features, RowLoader(head_type, settings, inputs, features, guide).load()
 
 
 def _guide_of(request: Request) -> Model | None:
-    """A trained segmenter or formation detector, whose last features give GOAT its queries and keys."""
-    kind, path = getattr(request.choices.settings(), "guide", None), request.guide_run
-    if kind not in GUIDE_TASKS:
+    """The trained run whose last features are one of the head's inputs."""
+    roles = request.choices.head_type.needs(request.choices.settings()).roles
+    wanted = next((kind.guide_run for kind in roles.values() if kind.guide_run), None)
+    path = request.guide_run
+    if not wanted:
         if path:
             raise InputError("--guide-run goes with --guide formation or --guide segmentation.")
         return None
-    column, example = GUIDE_TASKS[kind]
     if not path:
-        raise InputError(f"--guide {kind} needs --guide-run RUN. Make one with `heads train {example}`.")
+        raise InputError(f"This guide needs --guide-run RUN. Make one with `heads train {wanted.example}`.")
     guide = Model.load(path, request.device)
-    if guide.task.column != column or not hasattr(guide.head, "embed") or len(guide.features) > 1:
-        raise InputError(f"{path} cannot be a {kind} guide. That takes a run such as `{example}`, without a guide.")
+    if guide.task.column != wanted.task or not hasattr(guide.head, "embed") or len(guide.features) > 1:
+        raise InputError(f"{path} cannot be this guide. That takes a run such as `{wanted.example}`, without a guide.")
     return guide

@@ -21,8 +21,11 @@ LIBRARIES = ("groupact", "torch", "numpy", "scipy")
 
 
 def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> Description:
-    view, choices, head_type = request.view, request.choices, request.choices.head_type
-    settings, rows = choices.settings(data.features), data.parts[fold - 1 if fold else 0]
+    view = request.view
+    choices = request.choices
+    head_type = request.choices.head_type
+    settings = choices.settings(data.features)
+    rows = data.parts[fold - 1 if fold else 0]
     used = [_used(request, data, row) for row in rows]
     task = head_type.task_type([row for row in used if row.split == "train"], settings)
     return Description(
@@ -51,7 +54,8 @@ def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> De
 
 
 def _used(request: Request, data: DataSet, row: Row) -> UsedRow:
-    task, truth = request.choices.head_type.task_type, data.truths[row.id]
+    task = request.choices.head_type.task_type
+    truth = data.truths[row.id]
     return replace(
         UsedRow.of(row, task.remembered(truth), data.sources[row.id]),
         truth_key=key_of(repr([truth, data.loaded[row.id].example.extra_target]), length=12),

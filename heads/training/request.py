@@ -8,7 +8,6 @@ from pathlib import Path
 from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests.options import flag
-from heads.data.inputs import Consent
 from heads.data.roles import backbone_roles
 from heads.training.choices import Choices
 from pipeline.plugins import source_file
@@ -28,17 +27,18 @@ class Request:
     folds: int | None
     keep_outliers: bool
     device: str | None
-    consent: Consent
+    extract: bool  # whether missing features may be extracted
     with_report: bool
 
     def command(self, features: Mapping[str, FeatureSet]) -> str:
         """The one that makes the same run again."""
-        handles = {role: each.handle for role, each in features.items() if role in self.names}
-        backbone = "+".join(handles.pop(role) for role in backbone_roles(self.names))
-        values = {**handles, "backbone": backbone, "guide_run": self.guide_run, "target": self.target}
-        values |= {"preset": self.choices.preset, "seed": str(self.seed or ""), "folds": str(self.folds or "")}
-        words = ["heads", "train", self.head]
-        for name, value in values.items():
+        backbones = backbone_roles(self.names)
+        words = ["heads", "train", self.head, "--backbone", "+".join(features[role].handle for role in backbones)]
+        for role in self.names:
+            if role in features and role not in backbones:
+                words += ["--input", f"{role}={features[role].handle}"]
+        values = {"guide_run": self.guide_run, "target": self.target, "preset": self.choices.preset}
+        for name, value in {**values, "seed": self.seed, "folds": self.folds}.items():
             if value:
                 words += [flag(name), str(value)]
         if self.seeds > 1:

@@ -21,7 +21,7 @@ from heads.runs.run import Run, metrics_of
 from heads.training.data_set import DataSet
 from heads.training.loop import fit
 from heads.training.request import Request
-from pipeline.devices import pick_device, working_on
+from pipeline.hardware.devices import pick_device, working_on
 from pipeline.stages import restore_stage
 
 log = logging.getLogger("groupact")
@@ -34,7 +34,8 @@ def train_single(request: Request, data: DataSet, description: Description, fold
         torch.manual_seed(description.seed)
         model = Model(description, pick_device(request.device), data.guide)
         examples = model.examples(rows, data.loaded, data.truths, data.units)
-        train, val = _of_split(examples, "train"), _of_split(examples, "val")
+        train = _of_split(examples, "train")
+        val = _of_split(examples, "val")
         limits = model.task.limits(train, data.loaded[rows[0].id])
         _announce(model, describe_splits(rows, "held out" if description.fold else "test"), limits)
         _prepare(model, request, examples)
@@ -54,7 +55,7 @@ def write_report(request: Request, run: Run, model: Model | None = None, example
     if request.with_report:
         from heads import reporting  # matplotlib is slow to import
 
-        reporting.write_report(run, reporting.Evidence(request.view, model, examples))
+        reporting.write_report(run, reporting.ReportMaterial(request.view, model, examples))
 
 
 def _announce(model: Model, splits: str, limits: Sequence[str]) -> None:
@@ -73,7 +74,7 @@ def _prepare(model: Model, request: Request, examples: Sequence[Example]) -> Non
     train = _of_split(examples, "train")
     model.head.prepare(train)
     model.baseline.prepare(train)
-    model.familiarity = Familiarity.of(train, model.task.answers_each_row)
+    model.familiarity = Familiarity.of(train, model.task.answers_each_step)
     if split := model.description.adapts_to:
         if not (members := _of_split(examples, split)):
             raise InputError(f"There is no {split} split to adapt to.")

@@ -10,17 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from data_manifests import InputError
+from data_manifests.progress import Progress
 from heads import distributed
 from heads.data.examples import Batch, Example, batches
 from heads.models.base import Head, Training
 from heads.models.predicting import Diverged
+from heads.runs.folder import History
 from heads.training.schedules import learning_rate
-from pipeline.devices import is_out_of_memory, pick_dtype
+from pipeline.hardware.devices import is_out_of_memory, pick_dtype
 
 log = logging.getLogger("groupact")
-NOTE_EVERY_SECONDS = 15
 
-Part = tuple[Batch, int]  # this process's part of a batch, and the videos in the whole of it
+OwnShare = tuple[Batch, int]  # this process's part of a batch, and the videos in the whole of it
 
 
 class _Loss(nn.Module):
@@ -36,40 +37,60 @@ class _Loss(nn.Module):
 
 class Stepper:
     def __init__(self, head: Head, settings: Training, optimiser: torch.optim.Optimizer, device: torch.device) -> None:
-        self.head, self.settings, self.optimiser, self.device = head, settings, optimiser, device
+        self.head = head
+        self.settings = settings
+        self.optimiser = optimiser
+        self.device = device
         self.piece = settings.batch_size  # videos in one pass: a whole batch, unless that ran out of memory
+        self._started = time.monotonic()
+        self._first_epoch: int | None = None
         self._loss: nn.Module = _Loss(head)
         if distributed.processes() > 1:  # only the first process's buffers are ever saved
             self._loss = nn.parallel.DistributedDataParallel(
                 self._loss, broadcast_buffers=False, find_unused_parameters=True
             )
 
-    def epoch(self, train: Sequence[Example], losses: list[float]) -> float:
-        """Its mean loss. `losses` are the earlier epochs'."""
-        settings, epoch, size = self.settings, len(losses) + 1, self.settings.batch_size
+    def epoch(self, train: Sequence[Example], history: History, progress: Progress) -> float:
+        """Its mean loss."""
+        losses = history.losses
+        settings = self.settings
+        epoch = len(losses) + 1
+        size = self.settings.batch_size
         self.head.train().has_trained.fill_(1)
-        total, done, noted_at = torch.zeros((), device=self.device), 0, time.monotonic()
-        order, seed = torch.randperm(len(train)).tolist(), torch.initial_seed()
+        total = torch.zeros((), device=self.device)
+        done = 0
+        order = torch.randperm(len(train)).tolist()
+        seed = torch.initial_seed()
         if distributed.rank():
             torch.manual_seed(seed + distributed.rank())  # for dropout of its own
         sizes = [min(size, len(train) - first) for first in range(0, len(train), size)]
         parts = zip(batches(train, size, self.device, order, seed, distributed.own_share), sizes, strict=True)
         while step := list(itertools.islice(parts, settings.accumulate)):
             done += sum(videos for _, videos in step)
+            rate = learning_rate(settings, losses, (done - step[-1][1]) / len(train))
             for group in self.optimiser.param_groups:
-                group["lr"] = group["share"] * learning_rate(settings, losses, (done - step[-1][1]) / len(train))
+                group["lr"] = group["multiplier"] * rate
             total += distributed.summed(self._step(step, (epoch - 1) / settings.epochs))
-            if time.monotonic() - noted_at > 2 * NOTE_EVERY_SECONDS:
-                log.info(
-                    f"epoch {epoch} of {settings.epochs}: {done:,} of {len(train):,} videos, loss {total / done:.4g}"
-                )
-                noted_at = time.monotonic()
+            self._show(progress, history, done / len(train))
         weights = nn.utils.get_total_norm(self.head.parameters())  # the last step shows in no loss
         if not math.isfinite(mean_loss := float(total) / len(train)) or not weights.isfinite():
             raise Diverged(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
         return mean_loss
 
-    def _step(self, step: list[Part], progress: float) -> Tensor:
+    def _show(self, progress: Progress, history: History, within_epoch: float) -> None:
+        epochs = self.settings.epochs
+        done = len(history.losses) + within_epoch
+        if self._first_epoch is None:  # it is not 0 in a run that is resumed
+            self._first_epoch = len(history.losses)
+        minutes = (time.monotonic() - self._started) / 60
+        line = f"epoch {len(history.losses) + 1} of {epochs}"
+        if history.losses:
+            line += f", loss {history.losses[-1]:.4g}"
+        if history.val_errors:
+            line += f", val error {history.val_errors[-1]:.4g}"
+        progress.show(f"{line}; {minutes * (epochs - done) / (done - self._first_epoch):.1f} min left", done, epochs)
+
+    def _step(self, step: list[OwnShare], progress: float) -> Tensor:
         """Returns the loss, summed over this process's videos."""
         while True:
             self.optimiser.zero_grad()
@@ -91,11 +112,13 @@ class Stepper:
 
     def _passes(self, batch: Batch, videos: int, progress: float) -> Iterator[Tensor]:
         allowed = pick_dtype(self.device, self.settings.precision) == torch.bfloat16
-        in_bfloat16, counts = allowed and self.head.gains_from_bfloat16(batch), distributed.rank() < videos
+        in_bfloat16 = allowed and self.head.gains_from_bfloat16(batch)
+        counts = distributed.rank() < videos  # a process without a video of its own goes through the motions
         for first in range(0, len(batch["index"]), self.piece):
             piece = {name: tensor[first : first + self.piece] for name, tensor in batch.items()}
             piece["counts"] = torch.full_like(piece["index"], counts, dtype=torch.bool)
             with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bfloat16):
-                loss = self._loss(piece, progress) * (counts * len(piece["index"]) / videos)
+                share = len(piece["index"]) / videos if counts else 0.0
+                loss = self._loss(piece, progress) * share
             (loss * distributed.processes()).backward()  # their gradients are averaged
             yield loss.detach() * videos

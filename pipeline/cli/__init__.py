@@ -1,8 +1,8 @@
 """The `pipe` command. Heavy imports wait until a command needs them."""
 
-from pipeline.cli import data, extracting, keeping  # noqa: F401  (each adds its commands)
+from pipeline.cli import cache_commands, data_commands, extraction_commands  # noqa: F401  (each adds its commands)
 from pipeline.cli.app import app
-from pipeline.terminal import run_app
+from pipeline.terminal.commands import run_app
 
 __all__ = ["app", "main"]
 

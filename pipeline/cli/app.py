@@ -1,5 +1,5 @@
 """What the commands register themselves with."""
 
-from pipeline.terminal import new_app
+from pipeline.terminal.commands import new_app
 
 app = new_app("Run the heavy networks over your videos once, and cache their outputs.")

@@ -13,14 +13,14 @@ from typing import Any
 
 import torch
 
-from pipeline.cluster.dispatch import Call, Pool, Setup, Worker
-from pipeline.devices import usable_cores
+from pipeline.cluster.dispatch import Call, Setup, Worker, WorkerPool
+from pipeline.hardware.devices import usable_cores
 
 _worker: Worker
 
 
 @contextmanager
-def local_pool(devices: list[str]) -> Iterator[Pool]:
+def local_pool(devices: list[str]) -> Iterator[WorkerPool]:
     with ExitStack() as stack:
 
         def start(device: str, setup: Setup) -> Call:
@@ -28,14 +28,15 @@ def local_pool(devices: list[str]) -> Iterator[Pool]:
             process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _begin, arguments)
             return partial(_submit, stack.enter_context(process))
 
-        yield Pool([partial(start, device) for device in devices], devices, (BrokenProcessPool,))
+        yield WorkerPool([partial(start, device) for device in devices], devices, (BrokenProcessPool,))
 
 
 def _submit(process: ProcessPoolExecutor, *call: Any) -> Future:
     try:
         return process.submit(_call, *call)
     except BrokenProcessPool as error:  # it died while idle
-        (future := Future[None]()).set_exception(error)
+        future = Future[None]()
+        future.set_exception(error)
         return future
 
 

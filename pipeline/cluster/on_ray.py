@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any
 
 from data_manifests import InputError
-from pipeline.cluster.dispatch import Call, Pool, Setup, Worker
-from pipeline.devices import MAX_CPU_LANES, usable_cores
-from pipeline.interrupts import when_stopped
+from pipeline.cluster.dispatch import Call, Setup, Worker, WorkerPool
+from pipeline.hardware.devices import MAX_CPU_THREADS, usable_cores
+from pipeline.terminal.interrupts import when_stopped
 
 
 @contextmanager
-def ray_pool(address: str, device: str | None) -> Iterator[Pool]:
+def ray_pool(address: str, device: str | None) -> Iterator[WorkerPool]:
     """A connection that the caller has made already is used, and left open."""
     if device not in (None, "cpu", "cuda"):
         raise InputError("With --ray, --device is cpu or cuda. Ray gives each worker its GPU.")
@@ -42,7 +42,7 @@ def ray_pool(address: str, device: str | None) -> Iterator[Pool]:
             raise InputError(f"The Ray cluster has no {'GPU' if device == 'cuda' else 'CPU'} to work on.")
         actor = ray.remote(Worker)
         starters = [partial(_start, actor, share) for share in shares]
-        yield Pool(starters, list(map(_device_of, shares)), (ray.exceptions.RayActorError,))
+        yield WorkerPool(starters, list(map(_device_of, shares)), (ray.exceptions.RayActorError,))
     finally:
         if is_ours:
             ray.shutdown()
@@ -58,8 +58,9 @@ def _kill_descendants() -> None:
 
 
 def _shares(resources: dict[str, float], device: str | None) -> list[dict[str, int]]:
-    cores, gpus = int(resources.get("CPU", 0)), 0 if device == "cpu" else int(resources.get("GPU", 0))
-    workers = gpus or -(-cores // MAX_CPU_LANES)
+    cores = int(resources.get("CPU", 0))
+    gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
+    workers = gpus or -(-cores // MAX_CPU_THREADS)
     return [{"num_cpus": cores // workers, "num_gpus": min(1, gpus)} for _ in range(workers)]
 
 

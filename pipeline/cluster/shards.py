@@ -19,11 +19,13 @@ def shard_of(manifest: Manifest, shard: str) -> Manifest:
     if not given or not int(given[1]) < int(given[2]) <= MOST_SHARDS:
         raise InputError(f"--shard {shard}: write I/N, with I from 0 to N - 1, such as 0/4.")
     index, shards = map(int, given.groups())
-    loads, own = [(0.0, number) for number in range(shards)], []
+    loads = [(0.0, number) for number in range(shards)]
+    own = []
     for size, rows in sorted(_pieces(manifest, shards), key=lambda piece: (-piece[0], piece[1][0].id)):
         load, lightest = loads[0]
         heapq.heapreplace(loads, (load + size, lightest))
-        own += rows * (lightest == index)
+        if lightest == index:
+            own += rows
     return replace(manifest, rows=sorted(own, key=lambda row: row.number))
 
 
@@ -33,7 +35,8 @@ def _pieces(manifest: Manifest, shards: int) -> list[tuple[float, list[Row]]]:
     for row in sorted(manifest.rows, key=lambda row: (row.start, row.id)):
         by_video[row.video].append(row)
     sizes = {video: 1 + _size(manifest.video_path(rows[0])) if video else 1 for video, rows in by_video.items()}
-    largest, pieces = sum(sizes.values()) / shards / PIECES_OF_A_SHARE, []
+    largest = sum(sizes.values()) / shards / PIECES_OF_A_SHARE
+    pieces = []
     for video, rows in by_video.items():
         step = math.ceil(len(rows) / math.ceil(sizes[video] / largest))
         parts = [rows[first : first + step] for first in range(0, len(rows), step)]

@@ -4,8 +4,6 @@ It has every frame of a stretch in the middle, and elsewhere a few frames after 
 is longer than the gaps between those bursts, so whichever way a copy was cut, it holds a burst of the other file.
 """
 
-import logging
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,13 +12,13 @@ from dataclasses import replace
 import joblib
 import numpy as np
 
-from cache.fingerprints import SIDE, Fingerprint, file_key
+from cache.identity.fingerprints import SIDE, Fingerprint, file_key
 from cache.view import CacheView
 from data_manifests import Row
+from data_manifests.progress import with_progress
 from pipeline.video.base import VideoError, View
 from pipeline.video.opening import Video, close_idle_files, open_video
 
-log = logging.getLogger("groupact")
 THUMBNAIL = View((SIDE, SIDE))
 GREY = np.array([0.299, 0.587, 0.114])
 STRETCH_SECONDS = 11.5
@@ -28,7 +26,6 @@ USUAL_GAP, LONGEST_GAP = 5.0, 10.5  # seconds between bursts; encoders put a key
 BURST = np.array([0, 0.12, 0.24, 0.36, 0.48])  # seconds after its first frame
 MOST_FRAMES_A_SECOND = 60
 MOST_DECODERS = 16
-NOTE_EVERY_SECONDS = 15
 
 
 def frames_to_take(video: Video) -> np.ndarray:
@@ -71,7 +68,8 @@ def take_fingerprint(video: Video, rendered: Mapping[int, np.ndarray]) -> Finger
 
 def take_missing_fingerprints(view: CacheView, rows: Sequence[Row]) -> None:
     """Of the videos that are at hand. Extraction takes them on its way, so this is mostly for imported features."""
-    sources, store = view.sources, view.cache.fingerprints
+    sources = view.sources
+    store = view.cache.fingerprints
     files = {file_key(sources.known[row.id]): row for row in rows if row.id in sources.stamps}
     missing = sorted(files.keys() - store.held())
     if not missing:
@@ -87,10 +85,6 @@ def take_missing_fingerprints(view: CacheView, rows: Sequence[Row]) -> None:
             fingerprint = Fingerprint.blank()
         store.write(key, fingerprint)
 
-    noted = time.monotonic()
     with ThreadPoolExecutor(min(joblib.cpu_count(), MOST_DECODERS)) as pool:
-        for done, _ in enumerate(pool.map(take, missing), 1):
-            if time.monotonic() - noted > NOTE_EVERY_SECONDS:
-                log.info(f"Looking once at each video, to find copies: {done:,} of {len(missing):,}")
-                noted = time.monotonic()
+        list(with_progress(pool.map(take, missing), "Looking once at each video, to find copies", len(missing)))
     close_idle_files()

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cache.fingerprints import SIDE, Fingerprint
+from cache.identity.fingerprints import SIDE, Fingerprint
 from pipeline.copies.neighbours import nearest_of_others
 
 VERSION = 1  # raise it when the verdicts change, since caches remember them
 PROBE_SECONDS = 0.5  # between the frames by which suspects are found
-SUSPECTS_FOR_EACH, SHIFTS_TRIED = 3, 4
+SUSPECTS_FOR_EACH = 3
+SHIFTS_TRIED = 4
 SURE_VOTES, MOST_DOUBTFUL_SUSPECTS = 5, 20_000  # before one camera, any two files have a frame that is alike
 FEWEST_FRAMES, LEAST_OVERLAP = 4, 0.5  # in common; and as a share of the shorter file
 # The next are in grey levels of 255, as the root of the mean square.
@@ -39,7 +40,8 @@ def find_copies(keys: Sequence[str], read: Callable[[str], Fingerprint | None]) 
     """Enough pairs to connect all copies of each footage. Only a few fingerprints are in memory at a time."""
     copies = []
     for first, second in _suspects(keys, read):
-        a, b = read(first), read(second)
+        a = read(first)
+        b = read(second)
         if a and b and (clock := _shared_clock(a, b)):
             copies.append(Copy(first, second, *clock))
     return copies
@@ -78,7 +80,8 @@ def _shared_clock(a: Fingerprint, b: Fingerprint) -> tuple[float, float] | None:
     """The scale and shift, if they are copies. A new frame rate may have kept the times, or else the frames."""
     if np.array_equal(a.thumbnails, b.thumbnails):  # which also holds for footage in which nothing moves
         return a.duration / b.duration, 0.0
-    first, second = a.thumbnails.astype(np.float32), b.thumbnails.astype(np.float32)
+    first = a.thumbnails.astype(np.float32)
+    second = b.thumbnails.astype(np.float32)
     for scale in dict.fromkeys([1.0, round(a.period / b.period, 4)]):
         for shift, ours, theirs in _alignments(a, b, scale, first, second):
             if _are_alike(first[ours], second[theirs]):
@@ -110,7 +113,8 @@ def _alignments(
 
 def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     """Both are (frames, cells), frame for frame."""
-    moves, other_moves = _movement(first), _movement(second)
+    moves = _movement(first)
+    other_moves = _movement(second)
     liveliest = np.argsort(-(np.square(moves) + np.square(other_moves)).sum(axis=0))[:MOVING_CELLS]
     movement = min(_size(moves[:, liveliest]), _size(other_moves[:, liveliest]))
     mismatch = _size((moves - other_moves)[:, liveliest])

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 MOST_COMPARISONS = 400_000_000  # in one round
-SMALLEST_CELL, LARGEST_CELL, ROUNDS = 256, 8192, 4
+SMALLEST_CELL = 256
+LARGEST_CELL = 8192
+ROUNDS = 4
 
 
 def nearest_of_others(points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -13,7 +15,8 @@ def nearest_of_others(points: np.ndarray, owners: np.ndarray) -> tuple[np.ndarra
 
     Many points are cut into cells at random, several times. That rarely misses a neighbour that is really close.
     """
-    nearest, squared = np.zeros(len(points), int), np.full(len(points), np.inf)
+    nearest = np.zeros(len(points), int)
+    squared = np.full(len(points), np.inf)
     cell_size = int(np.clip(MOST_COMPARISONS // max(1, len(points)), SMALLEST_CELL, LARGEST_CELL))
     rng = np.random.default_rng(0)
     for _ in range(ROUNDS if len(points) > cell_size else 1):

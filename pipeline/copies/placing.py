@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 
 from cache.files import read_json, write_json
-from cache.fingerprints import Fingerprint, Fingerprints, file_key
+from cache.identity.fingerprints import Fingerprint, Fingerprints, file_key
 from cache.recipe import Source, key_of
 from pipeline.copies.matching import VERSION, Copy, find_copies
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from data_manifests import InputError
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, Upstream, half
+from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, Upstream, half, path_option
 from pipeline.extractors.boxes import SLOTS, Boxes, KeyFrameExtractor
+from pipeline.extractors.weights import HubWeights, own_file
 from pipeline.video.base import Size, View
-from pipeline.weights import HubWeights, own_file
 
 if TYPE_CHECKING:
     import torch
@@ -25,7 +25,7 @@ SIDE = 224
 
 
 def load_inception(extractor: Extractor, device: "torch.device") -> "ActorEncoder":
-    from pipeline.devices import pick_dtype
+    from pipeline.hardware.devices import pick_dtype
     from pipeline.networks.actor_encoder import ActorEncoder
     from pipeline.networks.checkpoints import Checkpoint
 
@@ -45,11 +45,10 @@ class Actors(KeyFrameExtractor):
     max_actors: int = option(8, "How many of the most confident people to keep.", least=1, most=SLOTS)
     region: str = option("0,0,1,1", "x1,y1,x2,y2 in 0..1. People whose centre lies outside are left out.")
     crops: bool = option(False, "Keep each person's whole 5x5 crop, 26,400 wide, in place of its mean.")
-    weights: str | None = option(None, "timm's or torchvision's Inception-v3 weights, in place of the download.")
+    weights: str | None = path_option(None, "timm's or torchvision's Inception-v3 weights, in place of the download.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve_path("weights")
         self._corners()
 
     def _corners(self) -> list[float]:
@@ -61,10 +60,10 @@ class Actors(KeyFrameExtractor):
             pass
         raise InputError(f"region = {self.region}: expected x1,y1,x2,y2 in 0..1, such as 0,0.3,1,1.")
 
-    def upstream(self) -> Upstream:
+    def upstreams(self) -> list[Upstream]:
         placement: dict[str, Any] = {"every": self.every, "clips": self.clips, "stretch": self.stretch}
         required = placement if self.every or self.clips else {}
-        return Upstream("boxes", Boxes(precision=self.precision, **placement), Boxes.kind, required)
+        return [Upstream("boxes", Boxes(precision=self.precision, **placement), Boxes.kind, required)]
 
     def frame_view(self, size: Size) -> View:
         return View((SIDE, SIDE))
@@ -87,7 +86,8 @@ class Actors(KeyFrameExtractor):
 
     def _choose(self, boxes: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first `max_actors` boxes inside the region; empty slots are zero."""
-        corners, centres = np.array(self._corners()), (boxes[..., :2] + boxes[..., 2:]) / 2
+        corners = np.array(self._corners())
+        centres = (boxes[..., :2] + boxes[..., 2:]) / 2
         wanted = valid & ((centres >= corners[:2]) & (centres <= corners[2:])).all(axis=-1)
         order = np.argsort(~wanted, axis=1, kind="stable")[:, : self.max_actors]
         kept = np.take_along_axis(wanted, order, axis=1)

@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
+from cache.arrays import Arrays
 from data_manifests import InputError
 from data_manifests.options import Options, flag, option
 from pipeline.plugins import source_file
@@ -18,16 +19,17 @@ from pipeline.video.base import Size, View
 if TYPE_CHECKING:
     import torch
 
-Arrays = dict[str, np.ndarray]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of one frame size, perhaps from several videos."""
+    """Time steps of one frame size, perhaps from several videos; or for an `EntryExtractor`, one video's entries."""
 
-    frames: np.ndarray  # (rows, frames per row, height, width, RGB) uint8
-    frame_numbers: np.ndarray  # (rows, frames per row)
-    upstream: Arrays  # the same rows of the stage that this one reads; or the `times` of those that stand for frames
+    frames: np.ndarray  # (steps, frames of each, height, width, RGB) uint8
+    frame_numbers: np.ndarray  # (steps, frames of each)
+    upstream: Arrays  # the same steps of the stage that this one reads; or the `times` of those that stand for frames
+    entries: Mapping[str, Arrays] = dataclasses.field(default_factory=dict)  # by the option that names each
 
 
 Compute = Callable[[Batch], Arrays]  # called from several threads at once; the first array is the main one
@@ -35,16 +37,19 @@ Compute = Callable[[Batch], Arrays]  # called from several threads at once; the 
 
 @dataclass(frozen=True)
 class Upstream:
-    """The features that an extractor reads: row for row, or in place of the frames."""
+    """Features that an extractor reads."""
 
     option: str  # the extractor's option that names them
     default: "Extractor"  # makes them if the cache has none
     name: str  # under which it does
     placed_as: dict[str, Any] = dataclasses.field(default_factory=dict)  # options whose sampling any maker must share
     exact: dict[str, Any] = dataclasses.field(default_factory=dict)  # and those that it must have as they are
-    in_place_of_frames: str | None = (
-        None  # an array with a row for each frame, from which the reader's own windows are cut
-    )
+    in_place_of_frames: str | None = None  # an array with a step for each frame, to cut the reader's windows from
+
+
+def path_option(default: T, help: str) -> T:
+    """An option that may name a local file, such as weights. It is made absolute, so commands work from any folder."""
+    return dataclasses.field(default=default, metadata={"help": help, "is_path": True})
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,19 @@ class Extractor(Options):
     gpu_batch_size: ClassVar[int] = 16  # with 16 GB free
     unsaved: ClassVar[tuple[str, ...]] = ()  # options that name a program, which no cache or run folder may choose
     cheaper: ClassVar[str] = "fewer rows"  # options to suggest when a job will take hours
+    named_weights: ClassVar[tuple[str, ...]] = ()  # values of a path option that are never a file
     bulky: ClassVar[bool] = False  # state every job's size, not only a large one's
 
     precision: Literal["fast", "exact"] = option(
         "fast", "fast uses 16-bit floats where the hardware gains; exact, float32."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.metadata.get("is_path") and value not in (None, *self.named_weights):
+                object.__setattr__(self, field.name, _absolute_if_local(value))
 
     @classmethod
     def configure(cls, values: Mapping[str, Any], preset: str | None = None) -> Self:
@@ -106,17 +119,21 @@ class Extractor(Options):
     def unsaved_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.unsaved}
 
-    def upstream(self) -> Upstream | None:
-        return None
+    def upstreams(self) -> list[Upstream]:
+        """An extractor that looks at frames may read one other stage, step for step or in place of the frames."""
+        return []
+
+    def reading(self, upstream: Upstream, handle: str) -> Self:
+        return dataclasses.replace(self, **{upstream.option: handle})  # type: ignore[arg-type]
 
     def load(self, device: "torch.device") -> Compute:
         raise NotImplementedError
 
-    def tally(self, arrays: Arrays) -> np.ndarray | None:
+    def counts(self, arrays: Arrays) -> np.ndarray | None:
         """One small number for each row, to be passed to `summary` when the run ends."""
         return None
 
-    def summary(self, tallies: np.ndarray) -> str:
+    def summary(self, counts: np.ndarray) -> str:
         raise NotImplementedError
 
     @classmethod
@@ -129,21 +146,40 @@ class Extractor(Options):
         return source_file(cls) if cls.is_plugin() else None
 
     def command(self, name: str) -> str:
-        changed = {
-            each.name: value for each in dataclasses.fields(self) if (value := getattr(self, each.name)) != each.default
-        }
-        changed |= {} if name == self.default_name else {"name": name}
+        changed = {}
+        for field in dataclasses.fields(self):
+            if getattr(self, field.name) != field.default:
+                changed[field.name] = getattr(self, field.name)
+        if name != self.default_name:
+            changed["name"] = name
         if plugin := self.plugin_file():
-            assignments = [word for each, value in changed.items() for word in ("--set", f"{self.kind}.{each}={value}")]
-            return shlex.join(["pipe", "extract", self.kind, *assignments, "--plugin", str(plugin)])
-        flags = [[flag(each)] if value is True else [flag(each), str(value)] for each, value in changed.items()]
-        return shlex.join(["pipe", f"extract-{self.kind}", *(word for words in flags for word in words)])
+            words = ["pipe", "extract", self.kind]
+            for option_name, value in changed.items():
+                words += ["--set", f"{self.kind}.{option_name}={value}"]
+            return shlex.join([*words, "--plugin", str(plugin)])
+        words = ["pipe", f"extract-{self.kind}"]
+        for option_name, value in changed.items():
+            words.append(flag(option_name))
+            if value is not True:
+                words.append(str(value))
+        return shlex.join(words)
 
-    def _resolve_path(self, option_name: str) -> None:
-        """Make an option that names a local file absolute, so that the saved command works from any folder."""
-        value = getattr(self, option_name)
-        if value and Path(value).expanduser().exists():
-            object.__setattr__(self, option_name, str(Path(value).expanduser().absolute()))
+
+@dataclass(frozen=True)
+class EntryExtractor(Extractor):
+    """Works on the whole entries of any other stages, one video at a time and in order of time. It sees no frames.
+
+    Its function reads `batch.entries`, and returns arrays of any number of steps, with their `times` among them.
+    """
+
+    @property
+    def cpu_only(self) -> bool:
+        return True
+
+
+def _absolute_if_local(name: str) -> str:
+    path = Path(name).expanduser()
+    return str(path.absolute()) if name and path.exists() else name
 
 
 def half(array: np.ndarray) -> np.ndarray:

@@ -9,11 +9,11 @@ import numpy as np
 from cache.recipe import key_of
 from data_manifests import InputError
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, Extractor
+from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, path_option
 from pipeline.extractors.clips import MAX_CLIPS
+from pipeline.extractors.weights import HubWeights, own_file, saved_model
 from pipeline.sampling import KeyFrames, Sampling, StretchedWindows, WindowMiddles, Windows
 from pipeline.video.base import Size, View, scaled
-from pipeline.weights import HubWeights, own_file, saved_model
 
 if TYPE_CHECKING:
     import torch
@@ -51,13 +51,13 @@ class KeyFrameExtractor(Extractor):
             return KeyFrames(self.every or 1.0)
         return WindowMiddles(StretchedWindows(self.clips) if self.stretch else Windows(hop=None, clips=self.clips))
 
-    def tally(self, arrays: Arrays) -> np.ndarray:
+    def counts(self, arrays: Arrays) -> np.ndarray:
         return arrays["valid"].sum(axis=1)
 
-    def summary(self, tallies: np.ndarray) -> str:
+    def summary(self, counts: np.ndarray) -> str:
         return (
-            f"{tallies.mean():.1f} people per key frame ({tallies.min()} to {tallies.max()}); "
-            f"nobody in {(tallies == 0).sum():,} of {len(tallies):,} key frames"
+            f"{counts.mean():.1f} people per key frame ({counts.min()} to {counts.max()}); "
+            f"nobody in {(counts == 0).sum():,} of {len(counts):,} key frames"
         )
 
 
@@ -70,18 +70,18 @@ class Boxes(KeyFrameExtractor):
     gpu_batch_size = 8
     unsaved = ("python",)
 
-    model: str = option(DETR.repo, "A transformers detector: REPO[@REVISION] on the hub, or a folder; or mmdet:CONFIG.")
+    model: str = path_option(
+        DETR.repo, "A transformers detector: REPO[@REVISION] on the hub, or a folder; or mmdet:CONFIG."
+    )
     threshold: float = option(0.5, "Lowest confidence that counts as a person.", least=0, most=1)
     short_side: int | None = option(
         None, "Frame size for the detector; larger finds distant people.", least=64, most=2160
     )
-    weights: str | None = option(None, "For mmdet: its checkpoint.")
+    weights: str | None = path_option(None, "For mmdet: its checkpoint.")
     python: str | None = option(None, "For mmdet: its environment's Python. [default: GROUPACT_MMDET_PYTHON]")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve_path("model")
-        self._resolve_path("weights")
         if bool(self.mmdet_config) != bool(self.weights) or (self.mmdet_config and self.short_side):
             raise InputError("--weights and --model mmdet:CONFIG go together, and the config sets the frames' size.")
         if self.mmdet_config and Path(self.mmdet_config).expanduser().is_file():
@@ -137,10 +137,13 @@ class Boxes(KeyFrameExtractor):
 
         def compute(batch: Batch) -> Arrays:
             boxes = np.zeros((len(batch.frames), SLOTS, 4), np.float32)
-            scores, valid = np.zeros(boxes.shape[:2], np.float32), np.zeros(boxes.shape[:2], bool)
+            scores = np.zeros(boxes.shape[:2], np.float32)
+            valid = np.zeros(boxes.shape[:2], bool)
             for row, (found, confidences) in enumerate(detector.detect(batch.frames[:, 0], self.threshold)):
                 kept = min(len(found), SLOTS)
-                boxes[row, :kept], scores[row, :kept], valid[row, :kept] = found[:kept], confidences[:kept], True
+                boxes[row, :kept] = found[:kept]
+                scores[row, :kept] = confidences[:kept]
+                valid[row, :kept] = True
             return {"boxes": boxes, "scores": scores, "valid": valid}
 
         return compute
@@ -150,7 +153,7 @@ class Boxes(KeyFrameExtractor):
             from pipeline.networks.mmdet_detector import MmdetDetector
 
             return MmdetDetector(self._mmdet, self.weight_files()[0], self.model, device)
-        from pipeline.devices import pick_dtype
+        from pipeline.hardware.devices import pick_dtype
         from pipeline.networks.detector import PersonDetector
 
         return PersonDetector(self.weight_files()[0].parent, self.model, device, pick_dtype(device, self.precision))

@@ -9,8 +9,10 @@ from pipeline.extractors.base import Extractor
 from pipeline.sampling import Sampling, StretchedWindows, Windows
 from pipeline.video.base import Size, View, scaled
 
-SIDE, SIDE_BEFORE_CROP = 224, 256
-MAX_CLIPS, MAX_SPAN = 100_000, 4096
+SIDE = 224
+SIDE_BEFORE_CROP = 256
+MAX_CLIPS = 100_000
+MAX_SPAN = 4096
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 
 from data_manifests import InputError
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, half
+from pipeline.extractors.base import Arrays, Batch, Compute, half, path_option
 from pipeline.extractors.frames import PAPER_FRAMES, FrameExtractor
+from pipeline.extractors.weights import UrlWeights, own_file
 from pipeline.sampling import FramePairs, Sampling
-from pipeline.weights import UrlWeights, own_file
 
 if TYPE_CHECKING:
     import torch
@@ -31,7 +31,7 @@ FLOWNET2_TERMS = (
 MAGNITUDE_SHRINK = 4
 
 FlowModel = Literal["flownet2", "raft", "raft-small", "dis"]
-Estimate = Callable[[np.ndarray], np.ndarray]  # (pairs, 2, height, width, RGB) to (pairs, 2, height, width) pixels
+FlowEstimator = Callable[[np.ndarray], np.ndarray]  # (pairs, 2, height, width, RGB) to (pairs, 2, height, width) pixels
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ class Flow(FrameExtractor):
     model: FlowModel = option("flownet2", "flownet2 is for research only; dis needs no weights.")
     vectors: bool = option(False, "Also store the full-size (u, v) fields: 33 times the disk space.")
     remove_camera_motion: bool = option(False, "Subtract each frame's median (u, v), which is a pan's.")
-    weights: str | None = option(None, "NVIDIA's, ptlflow's or mmflow's FlowNet2 file, or torchvision's RAFT file.")
+    weights: str | None = path_option(
+        None, "NVIDIA's, ptlflow's or mmflow's FlowNet2 file, or torchvision's RAFT file."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve_path("weights")
         if self.weights and self.model == "dis":
             raise InputError("--model dis has no weights. Leave out --weights, or use --model flownet2.")
 
@@ -92,10 +93,10 @@ class Flow(FrameExtractor):
 
         return compute
 
-    def _load_network(self, device: "torch.device") -> Estimate:
+    def _load_network(self, device: "torch.device") -> FlowEstimator:
         import torch
 
-        from pipeline.devices import pick_dtype, to_device
+        from pipeline.hardware.devices import pick_dtype, to_device
         from pipeline.networks import checkpoints, flownet2, layers
 
         network: torch.nn.Module

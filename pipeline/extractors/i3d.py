@@ -2,10 +2,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, half
+from pipeline.extractors.base import Arrays, Batch, Compute, half, path_option
 from pipeline.extractors.clips import ClipExtractor
-from pipeline.weights import UrlWeights, own_file
+from pipeline.extractors.weights import UrlWeights, own_file
 
 if TYPE_CHECKING:
     import torch
@@ -27,24 +26,20 @@ class I3D(ClipExtractor):
     version = 2
     presets = {"logo": {"clips": 540, "stretch": True}}  # noqa: RUF012
 
-    weights: str | None = option(None, "Your own rgb_imagenet.pt or model_rgb.pth, in place of the download.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._resolve_path("weights")
+    weights: str | None = path_option(None, "Your own rgb_imagenet.pt or model_rgb.pth, in place of the download.")
 
     def weight_files(self) -> list[Path]:
         return [own_file(self.weights) if self.weights else KINETICS.fetch()]
 
-    def network(self, device: "torch.device", dtype: "torch.dtype") -> tuple["i3d.I3D", "layers.Normalise"]:
+    def network(self, device: "torch.device", dtype: "torch.dtype") -> tuple["i3d.InceptionI3D", "layers.Normalise"]:
         from pipeline.networks import checkpoints, i3d, layers
 
-        network = i3d.I3D(checkpoints.Checkpoint.read(self.weight_files()[0], "RGB I3D"))
+        network = i3d.InceptionI3D(checkpoints.Checkpoint.read(self.weight_files()[0], "RGB I3D"))
         network.stem.weight *= 128 / 127.5  # pixels are divided by 128 instead, which 16 bits hold exactly
         return network.to(device, dtype), layers.Normalise([0.5] * 3, [128 / 255] * 3, device, dtype)
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.devices import pick_dtype
+        from pipeline.hardware.devices import pick_dtype
 
         network, normalise = self.network(device, pick_dtype(device, self.precision))
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from data_manifests import InputError
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, Upstream, half
+from pipeline.extractors.base import Arrays, Batch, Compute, Upstream, half, path_option
 from pipeline.extractors.clips import SIDE, ClipExtractor
 from pipeline.extractors.flow import Flow, FlowModel
 from pipeline.extractors.i3d import CONVERTED
-from pipeline.weights import UrlWeights, own_file
+from pipeline.extractors.weights import UrlWeights, own_file
 
 if TYPE_CHECKING:
     import torch
@@ -29,22 +29,21 @@ class I3DFlow(ClipExtractor):
 
     flow: str = option(VECTORS, "NAME or NAME@KEY of flow that was made with --frames all --vectors.")
     model: str | None = option(None, f"The flow to make: {', '.join(get_args(FlowModel))}. [default: dis]")
-    weights: str | None = option(None, "Your own flow_imagenet.pt or model_flow.pth, in place of the download.")
+    weights: str | None = path_option(None, "Your own flow_imagenet.pt or model_flow.pth, in place of the download.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve_path("weights")
-        self.upstream()
+        self.upstreams()  # which checks `model`
         if self.view != "full":
             raise InputError("The flow stream always sees the whole picture. Leave out --view.")
 
-    def upstream(self) -> Upstream:
+    def upstreams(self) -> list[Upstream]:
         whole: dict[str, Any] = {"frames": "all", "vectors": True}
         maker = Flow.configure(
             whole | {"model": self.model or "dis", "size": f"{SIDE}x{SIDE}", "precision": self.precision}
         )
         exact = whole | ({"model": maker.model} if self.model else {})
-        return Upstream("flow", maker, VECTORS, exact=exact, in_place_of_frames="vectors")
+        return [Upstream("flow", maker, VECTORS, exact=exact, in_place_of_frames="vectors")]
 
     def weight_files(self) -> list[Path]:
         return [own_file(self.weights) if self.weights else KINETICS_FLOW.fetch()]
@@ -52,10 +51,10 @@ class I3DFlow(ClipExtractor):
     def load(self, device: "torch.device") -> Compute:
         import torch.nn.functional as F
 
-        from pipeline.devices import pick_dtype, to_device
+        from pipeline.hardware.devices import pick_dtype, to_device
         from pipeline.networks import checkpoints, i3d
 
-        network = i3d.I3D(checkpoints.Checkpoint.read(self.weight_files()[0], "flow I3D"), channels=2)
+        network = i3d.InceptionI3D(checkpoints.Checkpoint.read(self.weight_files()[0], "flow I3D"), channels=2)
         network.to(device, pick_dtype(device, self.precision))
 
         def compute(batch: Batch) -> Arrays:

@@ -9,11 +9,11 @@ import numpy as np
 from data_manifests import InputError
 from data_manifests.options import option
 from pipeline.extractors.actors import INCEPTION
-from pipeline.extractors.base import Arrays, Batch, Compute
+from pipeline.extractors.base import Arrays, Batch, Compute, path_option
 from pipeline.extractors.frames import PAPER_FRAMES, FrameExtractor
 from pipeline.extractors.i3d import I3D
+from pipeline.extractors.weights import HubWeights, own_file
 from pipeline.sampling import FramePasses, Frames, Sampling
-from pipeline.weights import HubWeights, own_file
 
 if TYPE_CHECKING:
     import torch
@@ -43,11 +43,10 @@ class Maps(FrameExtractor):
     model: str = option("resnet18", "resnet18, inception_v3, any timm name, or i3d (stored as i3d-maps).")
     stage: str = option("last", "The stage whose output is stored, such as layer3. A head runs the ones after it.")
     pooled: bool = option(False, "Store only each map's mean, which is all that the pool head reads.")
-    weights: str | None = option(None, "Your own weights for the model, in place of the download.")
+    weights: str | None = path_option(None, "Your own weights for the model, in place of the download.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._resolve_path("weights")
         if not re.fullmatch(r"\w[\w.-]*", self.model):
             raise InputError(f"model = {self.model}: expected i3d, or a timm name such as resnet50.a1_in1k.")
         if self.stage == LAST_STAGES.get(self.model):
@@ -87,7 +86,7 @@ class Maps(FrameExtractor):
     def load(self, device: "torch.device") -> Compute:
         import torch
 
-        from pipeline.devices import pick_dtype
+        from pipeline.hardware.devices import pick_dtype
 
         load = self._load_i3d if self.model == "i3d" else self._load_timm
         network = load(device, pick_dtype(device, self.precision))

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from data_manifests.options import option
 from pipeline.extractors.actors import INCEPTION, load_inception
-from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, half
+from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, half, path_option
+from pipeline.extractors.weights import own_file
 from pipeline.sampling import Sampling, SteppedFrames
 from pipeline.video.base import Size, View
-from pipeline.weights import own_file
 
 if TYPE_CHECKING:
     import torch
@@ -28,11 +28,7 @@ class Patches(Extractor):
 
     step: int = option(25, "Take every step-th frame. The annotated frames must be among them.", least=1)
     first: int = option(0, "The first frame to take, counting the file's or folder's frames from 0.", least=0)
-    weights: str | None = option(None, "timm's or torchvision's Inception-v3 weights, in place of the download.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._resolve_path("weights")
+    weights: str | None = path_option(None, "timm's or torchvision's Inception-v3 weights, in place of the download.")
 
     def sampling(self) -> Sampling:
         return SteppedFrames(self.step, self.first)

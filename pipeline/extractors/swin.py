@@ -3,9 +3,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, half
+from pipeline.extractors.base import Arrays, Batch, Compute, half, path_option
 from pipeline.extractors.clips import ClipExtractor
-from pipeline.weights import HubWeights, UrlWeights, own_file
+from pipeline.extractors.weights import HubWeights, UrlWeights, own_file
 
 if TYPE_CHECKING:
     import torch
@@ -33,16 +33,14 @@ class Swin(ClipExtractor):
     kind = "swin"
     version = 2
     presets = {"logo": {"clips": 540, "stretch": True, "window": 32, "stride": 2}}  # noqa: RUF012
+    named_weights = ("kinetics", "imagenet")
     gpu_batch_size = 8
     cheaper = "--model swin-t, --clips 32, or a larger --hop"
 
     model: Literal["swin-b", "swin-s", "swin-t"] = option("swin-b", "Size of the network.")
-    weights: str = option("kinetics", "kinetics, imagenet (an image Swin, inflated), or a torchvision or timm file.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.weights not in ("kinetics", "imagenet"):
-            self._resolve_path("weights")
+    weights: str = path_option(
+        "kinetics", "kinetics, imagenet (an image Swin, inflated), or a torchvision or timm file."
+    )
 
     def settings(self) -> dict[str, Any]:
         return {"model": self.model, **super().settings()}
@@ -53,7 +51,7 @@ class Swin(ClipExtractor):
         return [IMAGENET[self.model].fetch() if self.weights == "imagenet" else own_file(self.weights)]
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.devices import pick_dtype
+        from pipeline.hardware.devices import pick_dtype
         from pipeline.networks import checkpoints, layers, swin
 
         dtype = pick_dtype(device, self.precision)

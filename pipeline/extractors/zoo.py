@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from data_manifests import InputError
 from data_manifests.options import option
-from pipeline.extractors.base import Arrays, Batch, Compute, half
+from pipeline.extractors.base import Arrays, Batch, Compute, half, path_option
 from pipeline.extractors.clips import SIDE, ClipExtractor
+from pipeline.extractors.weights import HubWeights, UrlWeights, own_file, saved_model
 from pipeline.sampling import Sampling, Thinned
-from pipeline.weights import HubWeights, UrlWeights, own_file, saved_model
 
 if TYPE_CHECKING:
     import torch
@@ -45,7 +45,7 @@ class Clips(ClipExtractor):
     stride: int | None = option(None, "Step between them. [default: 1, or PyTorchVideo's own]", least=1, most=1000)  # type: ignore[assignment]
     model: str = option("", "pytorchvideo:NAME, hf:REPO, hf:FOLDER or timm:NAME.")
     pooled_frames: int = option(IMAGE_FRAMES, "How many of a clip's frames an image model sees.", least=1, most=256)
-    weights: str | None = option(None, "Your own weights for PyTorchVideo or timm, in place of the download.")
+    weights: str | None = path_option(None, "Your own weights for PyTorchVideo or timm, in place of the download.")
 
     def __post_init__(self) -> None:
         zoo, _, name = str(self.model).partition(":")
@@ -60,7 +60,6 @@ class Clips(ClipExtractor):
         for field, default in zip(("window", "stride"), own, strict=True):
             object.__setattr__(self, field, default if getattr(self, field) is None else getattr(self, field))
         super().__post_init__()
-        self._resolve_path("weights")
         if zoo == "hf" and self.weights:
             raise InputError("A transformers model comes as a folder: --model hf:FOLDER.")
         if zoo == "hf" and Path(name).expanduser().is_dir():
@@ -120,14 +119,15 @@ class Clips(ClipExtractor):
         return [HubWeights(hub_repo(self.name)).fetch()]
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.devices import autocast, pick_dtype
+        from pipeline.hardware.devices import autocast, pick_dtype
         from pipeline.networks import layers, zoos
         from pipeline.networks.precision import safe_dtype
 
         model = zoos.LOADERS[self.zoo](self.name, self.weight_files()[-1], self.own_frames is not None)
         model.network.eval().requires_grad_(False).to(device)
         normalise = layers.Normalise(model.mean, model.std, device)
-        dtype = safe_dtype(model, self.own_frames or 1, self.side, device, pick_dtype(device, self.precision))
+        wanted = pick_dtype(device, self.precision)
+        dtype = safe_dtype(model.network, model.embed, self.own_frames or 1, self.side, device, wanted)
 
         def compute(batch: Batch) -> Arrays:
             with autocast(device, dtype):

@@ -11,18 +11,18 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import xxhash
 
-from cache.entry import Arrays
-from cache.imports import import_recipe
+from cache.arrays import Arrays
+from cache.identity.import_records import import_recipe
 from cache.recipe import Source
 from cache.store import FeatureSet, check_name
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list
 from data_manifests.segments import read_segments
-from pipeline.feeding import read_boxes
-from pipeline.frame_reading import opened
 from pipeline.importing import layouts
 from pipeline.importing.files import loaders_of
+from pipeline.running.feeding import read_boxes
+from pipeline.video.reading import UnreadableRow, opened
 
 
 @dataclass
@@ -51,20 +51,29 @@ def import_features(
     found_boxes = view.require(boxes) if isinstance(boxes, str) else boxes
     if boxes and not (fps or spread):
         raise InputError("--boxes joins by time. Add --fps R or --spread.")
-    options = ["--channels-first"] * channels_first + ["--spread"] * spread
-    options += ["--fps", f"{fps:.10g}"] if fps else []
-    options += ["--boxes", found_boxes.name] if found_boxes else []
+    options = []
+    if channels_first:
+        options.append("--channels-first")
+    if spread:
+        options.append("--spread")
+    if fps:
+        options += ["--fps", f"{fps:.10g}"]
+    if found_boxes:
+        options += ["--boxes", found_boxes.name]
     command = shlex.join(["pipe", "import", name, str(path.absolute()), *options])
     keywords = {"channels_first": channels_first, "fps": fps, "spread": spread}
-    features = FeatureSet(name, import_recipe(name), command, keywords, upstream=found_boxes)
+    features = FeatureSet(name, import_recipe(name), command, keywords, upstreams=(found_boxes,) if found_boxes else ())
 
     loaders = {unicodedata.normalize("NFC", key): loader for key, loader in loaders_of(path).items()}
     rows = view.manifest.rows
     is_one_for_one = len(loaders) == len(rows) == 1 and not view.manifest.is_file
     keys = {rows[0].id: next(iter(loaders))} if is_one_for_one else _keys_of(rows, loaders.keys(), path)
-    outcome, sources = Imported(features, unused=len(loaders.keys() - set(keys.values()))), {}
+    outcome = Imported(features, unused=len(loaders.keys() - set(keys.values())))
+    sources = {}
     first: tuple[str, Arrays] | None = None
-    for row in (row for row in view.manifest.rows if row.id in keys):
+    for row in rows:
+        if row.id not in keys:
+            continue
         try:
             value = loaders[keys[row.id]]()
             if isinstance(value, Mapping):
@@ -77,11 +86,12 @@ def import_features(
                     arrays, read_boxes(view.cache, found_boxes, view.sources_of(found_boxes).get(row.id))
                 )
         except InputError as error:
-            outcome.failures[row.id] = str(error).removeprefix(f"{view.manifest.name_of(row)}: ")
+            outcome.failures[row.id] = error.reason if isinstance(error, UnreadableRow) else str(error)
             continue
         first = first or (row.id, arrays)
         _require_one_width(first, (row.id, arrays), channels_first)
-        sources[row.id], outcome.shapes[row.id] = _store(view, features, arrays), next(iter(arrays.values())).shape
+        sources[row.id] = _store(view, features, arrays)
+        outcome.shapes[row.id] = next(iter(arrays.values())).shape
     if not sources:
         lines = [f"{id}: {reason}" for id, reason in outcome.failures.items()]
         raise InputError(f"Nothing in {path} could be imported:\n{bullet_list(lines, limit=5)}")
@@ -97,11 +107,15 @@ def import_features(
 def _keys_of(rows: list[Row], keys: Collection[str], path: Path) -> dict[str, str]:
     """Each row's key: its id, its id with underscores for slashes, or the id's last part if no other row shares it."""
     last_parts = Counter(PurePosixPath(row.id).name for row in rows)
-    ids, found = {row.id for row in rows}, {}
+    ids = {row.id for row in rows}
+    found = {}
     for row in rows:
         last = PurePosixPath(row.id).name
-        others = [row.id.replace("/", "_"), *[last] * (last_parts[last] == 1)]
-        if key := next((key for key in [row.id, *(key for key in others if key not in ids)] if key in keys), None):
+        others = [row.id.replace("/", "_")]
+        if last_parts[last] == 1:
+            others.append(last)
+        candidates = [row.id, *(key for key in others if key not in ids)]
+        if key := next((key for key in candidates if key in keys), None):
             found[row.id] = key
     if not found:
         theirs, ours = (", ".join(map(repr, list(names)[:3])) or "none" for names in (keys, [row.id for row in rows]))

@@ -13,8 +13,12 @@ from data_manifests import InputError
 from data_manifests.pickles import Allowed, read_pickle
 
 Loader = Callable[[], Any]  # gives an array, or a dict of detections by frame number
-NUMPY, HDF5, PICKLE, TORCH = (".npy", ".npz"), (".h5", ".hdf5"), (".pkl", ".pickle"), (".pt", ".pth")
-MAX_ARRAY_BYTES, MAX_PICKLE_BYTES = 4e9, 16e9
+NUMPY = (".npy", ".npz")
+HDF5 = (".h5", ".hdf5")
+PICKLE = (".pkl", ".pickle")
+TORCH = (".pt", ".pth")
+MAX_ARRAY_BYTES = 4e9
+MAX_PICKLE_BYTES = 16e9
 SUFFIXES = NUMPY + HDF5 + PICKLE + TORCH
 
 
@@ -55,7 +59,8 @@ def _members(file: Path) -> dict[str, Loader]:
     if suffix == ".npy":
         return {file.stem: partial(_checked, file, partial(np.load, file), file.stat().st_size)}
     if suffix in HDF5:
-        sizes, read = _checked(file, partial(foreign_dataset_sizes, file)), partial(foreign_dataset, file)
+        sizes = _checked(file, partial(foreign_dataset_sizes, file))
+        read = partial(foreign_dataset, file)
     else:
         archive = _checked(file, partial(np.lib.npyio.NpzFile, file))  # type: ignore[arg-type]
         sizes = {each.filename.removesuffix(".npy"): each.file_size for each in archive.zip.infolist()}
@@ -72,9 +77,10 @@ def _checked(file: Path, load: Loader, size: int = 0) -> Any:
     try:
         return load()
     except Exception as error:  # a damaged header can raise nearly anything, or ask for any amount of memory
-        if "pickle" in str(error).lower():
-            raise InputError(f"{file} is damaged, or holds pickled objects, which could run code") from None
-        raise InputError(f"{file} cannot be read: {error}") from None
+        reason = str(error).partition(". ")[0]  # numpy goes on to say how to load it unsafely
+        raise InputError(
+            f"{file} cannot be read ({reason}): it is damaged, or holds pickled objects, which could run code"
+        ) from None
 
 
 def _by_id(held: Mapping[Any, Any]) -> dict[str, Loader]:

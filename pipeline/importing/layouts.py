@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from data_manifests import InputError
 from pipeline.extractors.boxes import SLOTS
-from pipeline.sampling import nearest_rows
+from pipeline.sampling import nearest_steps
 
 PERSON = "person"
 LARGEST = 1e15
@@ -64,7 +64,8 @@ def detections(by_frame: Mapping[Any, Any], fps: float) -> Arrays:
         raise InputError("its boxes are not centres and sizes in 0..1")
     people = [each[:SLOTS] for each in people]
     valid = np.arange(SLOTS) < np.array([len(each) for each in people])[:, None]
-    boxes, found = np.zeros((*valid.shape, 4), np.float32), np.concatenate(people)
+    boxes = np.zeros((*valid.shape, 4), np.float32)
+    found = np.concatenate(people)
     boxes[valid] = np.hstack([found[:, :2] - found[:, 2:] / 2, found[:, :2] + found[:, 2:] / 2]).clip(0, 1)
     times = np.add.outer(list(frames), [0, 1]) / fps
     return {"boxes": boxes, "scores": valid.astype(np.float16), "valid": valid, "times": times}
@@ -72,7 +73,8 @@ def detections(by_frame: Mapping[Any, Any], fps: float) -> Arrays:
 
 def with_boxes(actors: Arrays, found: Arrays) -> Arrays:
     """Each row of actors gets the first boxes of the nearest frame. Slots past those are padding, and masked."""
-    rows, slots = nearest_rows(found["times"], actors["times"].mean(axis=1)), actors["features"].shape[1]
+    rows = nearest_steps(found["times"], actors["times"].mean(axis=1))
+    slots = actors["features"].shape[1]
     missing = max(0, slots - found["valid"].shape[1])
     boxes = np.pad(found["boxes"][rows, :slots], [(0, 0), (0, missing), (0, 0)])
     valid = np.pad(found["valid"][rows, :slots], [(0, 0), (0, missing)])

@@ -40,7 +40,8 @@ class Server:
         ]
         if not Path(name).is_absolute() and not shipped:
             raise ValueError(f"{name} is neither a file nor a config that comes with mmdet")
-        self.config, self.version = Config.fromfile(shipped[0] if shipped else name), mmdet.__version__
+        self.config = Config.fromfile(shipped[0] if shipped else name)
+        self.version = mmdet.__version__
 
     def describe(self) -> dict[str, Any]:
         config = self.config.to_dict()

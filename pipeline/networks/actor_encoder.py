@@ -29,7 +29,8 @@ class ActorEncoder:
         fold_norms(layers, torch.zeros(1, 3, 224, 224))
         layers = cast(nn.Sequential, lowered(layers, device, dtype))
         split = names.index(FINE_TAP) + 1
-        self.to_fine, self.to_coarse = layers[:split], layers[split:]
+        self.to_fine = layers[:split]
+        self.to_coarse = layers[split:]
         self.normalise = Normalise([0.5] * 3, [0.5] * 3, device)
 
     def encode(self, frames: np.ndarray, boxes: np.ndarray, whole_crops: bool = False) -> np.ndarray:

@@ -31,7 +31,9 @@ class ImageBackbone:
 
     def __init__(self, name: str, size: Size, weights: Path | None) -> None:
         published = _published(name)
-        self.name, self.mean, self.std = name, published.mean, published.std
+        self.name = name
+        self.mean = published.mean
+        self.std = published.std
         self._fixed_size = size if published.fixed_input_size else None
         self._network = _create(name, {"img_size": size} if self._fixed_size else {}, weights, {"features_only": True})
         self.stage_names: list[str] = self._network.feature_info.module_name()
@@ -45,7 +47,8 @@ class ImageBackbone:
 
     def frozen(self, stage: str, device: torch.device, dtype: torch.dtype) -> nn.Module:
         """The network up to a stage, for inference only."""
-        stages, last = self.stages(), self.index(stage)
+        stages = self.stages()
+        last = self.index(stage)
         network = (nn.Sequential(*stages[: last + 1]) if stages else self.whole(last)).eval().requires_grad_(False)
         if any(timm.models.is_model_in_modules(self.name, [family]) for family in FOLDABLE_FAMILIES):
             fold_norms(network, torch.zeros(1, 3, 96, 96))
@@ -77,7 +80,9 @@ def pooled_model(name: str, weights: Path) -> tuple[nn.Module, timm.models.Pretr
 class _OneOutput(nn.Module):
     def __init__(self, network: nn.Module, output: int, channels_last: bool) -> None:
         super().__init__()
-        self.network, self.output, self.channels_last = network, output, channels_last
+        self.network = network
+        self.output = output
+        self.channels_last = channels_last
 
     def forward(self, frames: Tensor) -> Tensor:
         maps = self.network(frames)[self.output]

@@ -15,7 +15,9 @@ class Checkpoint:
     """Named tensors. Asking for one that is absent, or of another shape, is the user's wrong file."""
 
     def __init__(self, tensors: dict[str, torch.Tensor], description: str, meta: Any = None) -> None:
-        self.tensors, self.description, self.meta = tensors, description, meta if isinstance(meta, dict) else {}
+        self.tensors = tensors
+        self.description = description
+        self.meta = meta if isinstance(meta, dict) else {}
 
     @classmethod
     def read(cls, path: Path, network: str, skip_objects: bool = False) -> "Checkpoint":
@@ -25,7 +27,8 @@ class Checkpoint:
             if path.suffix == ".safetensors":
                 saved = safetensors.torch.load_file(path)
             else:
-                is_archive, serialization = zipfile.is_zipfile(path), torch.serialization
+                is_archive = zipfile.is_zipfile(path)
+                serialization = torch.serialization
                 foreign = serialization.get_unsafe_globals_in_checkpoint(path) if skip_objects and is_archive else []
                 with serialization.safe_globals([(_stand_in(), name) for name in foreign]):
                     saved = load_torch_file(path)

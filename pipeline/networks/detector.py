@@ -29,7 +29,8 @@ class PersonDetector:
     def detect(self, frames: np.ndarray, threshold: float) -> list[People]:
         """In each (height, width, RGB) frame."""
         outputs = self.model(pixel_values=self.normalise(frames).movedim(-1, 1))
-        outputs.logits, outputs.pred_boxes = outputs.logits.cpu(), outputs.pred_boxes.cpu()
+        outputs.logits = outputs.logits.cpu()
+        outputs.pred_boxes = outputs.pred_boxes.cpu()
         if not (outputs.logits.isfinite().all() and outputs.pred_boxes.isfinite().all()):
             return [People.not_finite()] * len(frames)
         return [
@@ -53,9 +54,11 @@ def _speed_up(model: Any, dtype: torch.dtype) -> None:
         model.set_attn_implementation({"": "unmasked"})
     for name, module in list(model.named_modules()):
         if type(module) is torch.nn.Conv2d and is_plain(module):
-            model.set_submodule(name, module := Conv(module.weight, module.bias, module.stride, module.padding))  # type: ignore[arg-type]
+            module = Conv(module.weight, module.bias, module.stride, module.padding)  # type: ignore[arg-type]
+            model.set_submodule(name, module)
         if type(module) is torch.nn.Linear:
-            model.set_submodule(name, module := Linear(module.weight, module.bias))
+            module = Linear(module.weight, module.bias)
+            model.set_submodule(name, module)
         if isinstance(module, Conv) or (isinstance(module, Linear) and READS_EVERY_CELL.search(name)):
             module.to(dtype)
             in_backbone = isinstance(module, Conv) and "backbone" in name.split(".")

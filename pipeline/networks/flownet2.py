@@ -89,14 +89,16 @@ class CorrelationNet(UNet):
         self.summed = summed
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        dtype, batch = self.top_flow.weight.dtype, len(inputs[0])
+        dtype = self.top_flow.weight.dtype
+        batch = len(inputs[0])
         quarter = self.encoder[1](self.encoder[0](torch.cat(inputs).to(dtype)))
         first, second = self.encoder[2](quarter).split(batch)
         products = _correlate(first if self.summed else first / first.shape[1], second)
         x = _join([self.redirect(first), F.leaky_relu_(products, LEAKY_SLOPE)], dtype)
         maps = [quarter[:batch]]
         for level in list(self.encoder)[3:]:
-            maps.append(x := level(x))
+            x = level(x)
+            maps.append(x)
         return self.decode(maps)
 
 
@@ -138,15 +140,18 @@ def _correlate(first: Tensor, second: Tensor) -> Tensor:
     One matrix product for each vertical displacement matches whole rows, and the band near its diagonal is kept.
     """
     batch, _, height, width = first.shape
-    steps, reach = 2 * REACH // REACH_STEP + 1, REACH // REACH_STEP
+    steps = 2 * REACH // REACH_STEP + 1
+    reach = REACH // REACH_STEP
 
     def by_parity(x: Tensor) -> Tensor:  # a column meets only columns of its own parity
         return x.unflatten(3, (-1, REACH_STEP)).permute(2, 0, 4, 3, 1).contiguous()  # (rows, batch, 2, columns, C)
 
-    queries, keys = by_parity(first), F.pad(by_parity(second), (0, 0, reach, reach))
+    queries = by_parity(first)
+    keys = F.pad(by_parity(second), (0, 0, reach, reach))
     out = first.new_zeros(height, batch, REACH_STEP, width // REACH_STEP, steps, steps)
     for step, shift in enumerate(range(-REACH, REACH + 1, REACH_STEP)):
-        top, bottom = max(0, -shift), min(height, height - shift)
+        top = max(0, -shift)
+        bottom = min(height, height - shift)
         if top < bottom:
             products = queries[top:bottom] @ keys[top + shift : bottom + shift].mT
             out[top:bottom, ..., step, :] = products.unfold(-1, steps, 1).diagonal(dim1=-3, dim2=-2).mT

@@ -23,7 +23,7 @@ BRANCHES = {
 }
 
 
-class I3D(nn.Module):
+class InceptionI3D(nn.Module):
     def __init__(self, checkpoint: Checkpoint, channels: int = 3) -> None:
         """The flow stream has two channels."""
         super().__init__()

@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.devices import to_device
+from pipeline.hardware.devices import to_device
 from pipeline.networks import onednn
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 LEAKY_SLOPE = 0.1
 ATTENTION_CHUNK_SCORES = 2**19  # attention scores that fit a core's L2 cache
 
@@ -43,7 +44,9 @@ class Conv(nn.Module):
         self.padding = [size // 2 for size in weight.shape[2:]] if padding is None else list(padding)
         self._folded: tuple[int, int, int] | None = None  # the kernel's width, stride and padding along a row
         if weight.shape[1] == 3 and weight.shape[-1] == 7:
-            self._folded, self.stride[-1], self.padding[-1] = (7, self.stride[-1], self.padding[-1]), 1, 0
+            self._folded = (7, self.stride[-1], self.padding[-1])
+            self.stride[-1] = 1
+            self.padding[-1] = 0
             weight = F.pad(weight.movedim(1, -1).flatten(-2), (0, 1)).movedim(-1, 1)[..., None]
         self.register_buffer("weight", weight.detach())
         self.register_buffer("bias", None if bias is None else bias.detach())
@@ -115,7 +118,9 @@ class MaxPool(nn.Module):
 
     def __init__(self, kernel: Sequence[int], stride: Sequence[int], padding: int | None = None) -> None:
         super().__init__()
-        self.kernel, self.stride, self.padding = kernel, stride, padding
+        self.kernel = kernel
+        self.stride = stride
+        self.padding = padding
 
     def forward(self, x: Tensor) -> Tensor:
         # Non-negative floats sort as their bit patterns do, and integers compare several times faster.
@@ -198,7 +203,8 @@ def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Te
     query_step = max(1, ATTENTION_CHUNK_SCORES // k.shape[2])
     head_step = max(1, query_step // queries)
     for head, query, window in product(range(0, heads, head_step), range(0, queries, query_step), range(windows)):
-        some, rows = slice(head, head + head_step), slice(query, query + query_step)
+        some = slice(head, head + head_step)
+        rows = slice(query, query + query_step)
         scores = torch.bmm(q[window, some, rows], k[window, some].mT)
         scores = scores if bias is None else scores.add_(bias[some, rows])
         torch.bmm(scores.softmax(-1), v[window, some], out=out[window, some, rows])

@@ -30,7 +30,11 @@ def with_nvidia_names(checkpoint: Checkpoint) -> Checkpoint:
 def _layer(network: str, path: str) -> str:
     fusion = network == "flownetfusion"  # its levels are numbered one higher than NVIDIA's
     if match := re.fullmatch(r"(corr_)?encoder\.layers\.(\d)\.layers\.(\d)\.conv", path):
-        level = int(match[2]) + (3 if match[1] else 0 if fusion else 1)
+        level = int(match[2])
+        if match[1]:
+            level += 3
+        elif not fusion:
+            level += 1
         return f"conv{level}{'_1' if match[3] == '1' or (match[1] and level == 3) else ''}.0"
     if match := re.fullmatch(r"decoder\.decoders\.level(\d)\.(.+)", path):
         level = int(match[1]) - fusion

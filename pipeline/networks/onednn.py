@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Geometry = tuple[Sequence[int], Sequence[int], Sequence[int], int]  # padding, stride, dilation and groups
-Activation = tuple[str, list[float]]  # its name and parameters
+FusedActivation = tuple[str, list[float]]  # its name and parameters
 
 
 def serves(x: Tensor) -> bool:
@@ -19,13 +19,15 @@ def pack_convolution(weight: Tensor, geometry: Geometry, x: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
 
 
-def convolution(x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: Activation) -> Tensor:
+def convolution(
+    x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: FusedActivation
+) -> Tensor:
     """The only kernel that can use a float32 bias on 16-bit maps."""
     return torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, *activation, "")
 
 
 def add_convolution(
-    added: Tensor, x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: Activation
+    added: Tensor, x: Tensor, packed: Tensor, bias: Tensor | None, geometry: Geometry, activation: FusedActivation
 ) -> Tensor:
     """The activation of the sum, which overwrites `added`."""
     fused = torch.ops.mkldnn._convolution_pointwise_.binary
@@ -47,7 +49,8 @@ def _works(dtype: torch.dtype) -> bool:
         return False
     values = torch.arange(-32, 32) % 5 - 2.0  # small whole numbers, whose sums any format holds exactly
     x = values.view(1, 4, 4, 4).contiguous(memory_format=torch.channels_last)
-    matrix, bias = values[:16].view(4, 4), values[:4]
+    matrix = values[:16].view(4, 4)
+    bias = values[:4]
     kernel = matrix.view(4, 4, 1, 1)
     with torch.autocast("cpu", enabled=False):
         convolved = F.conv2d(x, kernel, bias)

@@ -1,15 +1,15 @@
 """How much of another library's network can run in 16 bits, found by trying it on a test picture."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.devices import autocast
+from pipeline.hardware.devices import autocast
 from pipeline.networks.layers import Conv
-from pipeline.networks.zoos import ZooModel
 from pipeline.video.base import Size
 
 KEPT_CONVOLUTIONS = (2, 3, 5, 8, 12)  # the first two stray on flat parts of real video, whatever the test picture says
@@ -35,16 +35,25 @@ def lowered(network: nn.Module, device: torch.device, dtype: torch.dtype, size: 
 
 
 @torch.no_grad()
-def safe_dtype(model: ZooModel, frames: int, side: int, device: torch.device, dtype: torch.dtype) -> torch.dtype:
-    """`dtype` if the model stays close under autocast once its first convolutions are exempt from it, else float32."""
-    if dtype != torch.float32:
-        expected = model.embed(clip := _test_picture((side, side)).to(device).repeat(1, frames, 1, 1, 1))
-        for kept in _worth_trying(model.network):
-            _exempt_from_autocast(_convolutions(model.network)[:kept])
-            with autocast(device, dtype):
-                found = model.embed(clip)
-            if _is_close(found, expected):
-                return dtype
+def safe_dtype(
+    network: nn.Module,
+    embed: Callable[[Tensor], Tensor],
+    frames: int,
+    side: int,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> torch.dtype:
+    """`dtype` if `embed` stays close under autocast once the network's first convolutions are exempt, else float32."""
+    if dtype == torch.float32:
+        return dtype
+    clip = _test_picture((side, side)).to(device).repeat(1, frames, 1, 1, 1)
+    expected = embed(clip)
+    for kept in _worth_trying(network):
+        _exempt_from_autocast(_convolutions(network)[:kept])
+        with autocast(device, dtype):
+            found = embed(clip)
+        if _is_close(found, expected):
+            return dtype
     return torch.float32
 
 
@@ -62,7 +71,8 @@ def _lowered_copy(network: nn.Module, dtype: torch.dtype, kept: int) -> nn.Modul
 class _UnderAutocast(nn.Module):
     def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
-        self.network, self.dtype = network, dtype
+        self.network = network
+        self.dtype = dtype
 
     def forward(self, frames: Tensor) -> Tensor:
         with autocast(frames.device, self.dtype):
@@ -88,7 +98,8 @@ def _exempt_from_autocast(convolutions: list[nn.Module]) -> None:
 
 def _rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """Each tap of a kernel hands its rounding error to the next, so that flat areas keep their response."""
-    taps, error = [], torch.zeros(())
+    taps = []
+    error = torch.zeros(())
     for tap in weight.flatten(2).unbind(-1):
         wanted = tap + error
         taps.append(wanted.to(dtype))

@@ -33,12 +33,14 @@ class Raft(nn.Module):
 
     def forward(self, pairs: Tensor) -> Tensor:
         """(batch, 2, RGB, height, width) in 0..255 to (batch, 2, height, width): pixels rightward and downward."""
-        network, frames = self.network, pairs / 127.5 - 1
+        network = self.network
+        frames = pairs / 127.5 - 1
         features = network.feature_encoder(frames.flatten(0, 1)).unflatten(0, (-1, 2)).float().contiguous()
         pyramid = _correlation_pyramid(features[:, 0], features[:, 1])
         width = network.update_block.hidden_state_size
         context = network.context_encoder(frames[:, 0])
-        hidden, context = context[:, :width].tanh(), F.relu(context[:, width:])
+        hidden = context[:, :width].tanh()
+        context = F.relu(context[:, width:])
         flow = features.new_zeros(len(pairs), 2, *hidden.shape[2:])
         for _ in range(REFINEMENTS):
             nearby = _near_matches(pyramid, flow, self.radius)

@@ -11,7 +11,9 @@ class _Block(nn.Module):
         super().__init__()
         for conv in convs:
             conv.activation = "relu"
-        self.first, self.last, self.shortcut = nn.Sequential(*convs[:-1]), convs[-1], shortcut or nn.Identity()
+        self.first = nn.Sequential(*convs[:-1])
+        self.last = convs[-1]
+        self.shortcut = shortcut or nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.last(self.first(x), added=self.shortcut(x))
@@ -30,7 +32,8 @@ def fuse_resnets(network: nn.Module) -> None:
 
 def _fuse_stems(network: nn.Module) -> None:
     leaves = {name: each for name, each in network.named_modules() if not list(each.children())}
-    names, modules = list(leaves), list(leaves.values())
+    names = list(leaves)
+    modules = list(leaves.values())
     for place, stem in enumerate(modules):
         following = modules[place + 1 : place + 4]
         if isinstance(stem, Conv) and list(map(type, following)) == [nn.Identity, nn.ReLU, nn.MaxPool2d]:

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from data_manifests import InputError
-from pipeline.weights import PREPROCESSOR_FILES
+from pipeline.extractors.weights import PREPROCESSOR_FILES
 
 
 @dataclass(frozen=True)

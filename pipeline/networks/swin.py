@@ -18,7 +18,9 @@ from data_manifests import InputError
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.layers import Linear, attention
 
-PATCH, WINDOW, HEAD_WIDTH = (2, 4, 4), (8, 7, 7), 32
+PATCH = (2, 4, 4)
+WINDOW = (8, 7, 7)
+HEAD_WIDTH = 32
 VARIANTS = {"swin-t": (96, (2, 2, 6, 2)), "swin-s": (96, (2, 2, 18, 2)), "swin-b": (128, (2, 2, 18, 2))}
 
 Grid = tuple[int, ...]  # tokens along time, height and width
@@ -62,7 +64,8 @@ class Block(nn.Module):
     def __init__(self, checkpoint: Checkpoint, name: str, shifted: bool) -> None:
         super().__init__()
         self.shifted = shifted
-        self.norm1, self.norm2 = _norm(checkpoint, f"{name}.norm1"), _norm(checkpoint, f"{name}.norm2")
+        self.norm1 = _norm(checkpoint, f"{name}.norm1")
+        self.norm2 = _norm(checkpoint, f"{name}.norm2")
 
         def tensors(layer: str) -> tuple[Tensor, Tensor]:
             return checkpoint.take(f"{name}.{layer}.weight"), checkpoint.take(f"{name}.{layer}.bias")
@@ -70,7 +73,8 @@ class Block(nn.Module):
         weight, bias = tensors("attn.qkv")
         width = weight.shape[1]
         scale = torch.tensor([HEAD_WIDTH**-0.5, 1, 1]).repeat_interleave(width)  # attention's, moved into the queries
-        self.qkv, self.project = Linear(weight * scale[:, None], bias * scale), Linear(*tensors("attn.proj"))
+        self.qkv = Linear(weight * scale[:, None], bias * scale)
+        self.project = Linear(*tensors("attn.proj"))
         self.mlp = nn.Sequential(Linear(*tensors("mlp.0"), gelu=True), Linear(*tensors("mlp.3")))
         table_shape = (math.prod(2 * size - 1 for size in WINDOW), width // HEAD_WIDTH)
         self.register_buffer("bias_table", checkpoint.take(f"{name}.attn.relative_position_bias_table", *table_shape).T)
@@ -82,7 +86,8 @@ class Block(nn.Module):
         return x.add_(self.mlp(self.norm2(x)))
 
     def _attend(self, x: Tensor) -> Tensor:
-        batch, grid = len(x), tuple(x.shape[1:4])
+        batch = len(x)
+        grid = tuple(x.shape[1:4])
         plan = _plan_windows(grid, self.shifted, x.device)
         if grid not in self._biases:
             self._biases[grid] = [self.bias_table[:, offsets].contiguous() for offsets in plan.bias_rows]
@@ -137,7 +142,8 @@ def _plan_windows(grid: Grid, shifted: bool, device: torch.device) -> WindowPlan
     spans = torch.tensor(WINDOW) * 2 - 1
     strides = torch.stack([spans[1] * spans[2], spans[2], torch.tensor(1)])
 
-    groups, bias_rows = [], []
+    groups = []
+    bias_rows = []
     axes = [_axis_windows(size, span, shifted) for size, span in zip(grid, window, strict=True)]
     for (t, t_places), (h, h_places), (w, w_places) in itertools.product(*axes):
         members = numbers[t[:, None, None, :, None, None], h[:, None, None, :, None], w[:, None, None, :]]
@@ -155,7 +161,9 @@ def _axis_windows(size: int, span: int, shifted: bool) -> list[tuple[Tensor, sli
     if not shifted or size <= span:
         return [(padded.view(-1, span), slice(None))]
     shift = span // 2
-    whole, last, first = padded[shift : shift - span].view(-1, span), padded[None, shift - span :], padded[None, :shift]
+    whole = padded[shift : shift - span].view(-1, span)
+    last = padded[None, shift - span :]
+    first = padded[None, :shift]
     return [(whole, slice(None)), (last, slice(span - shift)), (first, slice(span - shift, None))]
 
 

@@ -57,7 +57,9 @@ class _OldFormat:
     """A storage is a flat tensor, which is made when the object first names it and filled afterwards."""
 
     def __init__(self, file: IO[bytes], path: Path, size: int) -> None:
-        self._file, self._path, self._bytes_left = file, path, size
+        self._file = file
+        self._path = path
+        self._bytes_left = size
         self._storages: dict[str, Tensor] = {}
 
     def read(self) -> Any:

@@ -30,7 +30,8 @@ def from_pytorchvideo(name: str, weights: Path, is_video: bool) -> ZooModel:
         ) from None
     network = getattr(hub, name)()
     Checkpoint.read(weights, name).load_into(network)
-    network.blocks[-1].proj, network.blocks[-1].activation = nn.Identity(), None
+    network.blocks[-1].proj = nn.Identity()
+    network.blocks[-1].activation = None
 
     def embed(clips: Tensor) -> Tensor:
         clips = clips.transpose(1, 2)
@@ -47,7 +48,8 @@ def from_transformers(name: str, weights: Path, is_video: bool) -> ZooModel:
     from pipeline.networks.saved_models import load_saved_model
 
     network, processor, absent = load_saved_model(weights.parent, name, "AutoModel", may_lack="pooler.")
-    has_own_method = hasattr(network, method := "get_video_features" if is_video else "get_image_features")
+    method = "get_video_features" if is_video else "get_image_features"
+    has_own_method = hasattr(network, method)
 
     def vectors(pixels: Tensor) -> Tensor:
         output: Any = getattr(network, method)(pixels) if has_own_method else network(pixels)
@@ -58,7 +60,7 @@ def from_transformers(name: str, weights: Path, is_video: bool) -> ZooModel:
 
 
 def from_timm(name: str, weights: Path, is_video: bool) -> ZooModel:
-    from pipeline.networks.backbones import pooled_model
+    from pipeline.networks.backbones import pooled_model  # timm is slow to import
 
     network, published = pooled_model(name, weights)
     return ZooModel(network, _pooled(network), published.mean, published.std)

@@ -14,7 +14,8 @@ from data_manifests import InputError
 from pipeline.pictures.fonts import families_for
 
 FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
-INK, FAINT = "#1c2430", "#8a94a3"
+INK = "#1c2430"
+FAINT = "#8a94a3"
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -40,7 +41,8 @@ def chart(width: float, height: float, users_text: str = "") -> Iterator[Figure]
 
 
 def as_svg(figure: Figure) -> bytes:
-    figure.savefig(drawn := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
     return drawn.getvalue()
 
 

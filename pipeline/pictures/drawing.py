@@ -1,4 +1,4 @@
-"""Marks on (height, width, RGB) frames. Points are x, y in 0..1, and every function returns a new frame."""
+"""Explanation on (height, width, RGB) frames. Points are x, y in 0..1, and every function returns a new frame."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,11 @@ import cv2
 import numpy as np
 
 Colour = tuple[int, int, int]
-YELLOW, GREEN, PINK, BLUE, BLACK = (255, 214, 10), (48, 230, 120), (255, 70, 160), (40, 190, 255), (0, 0, 0)
+YELLOW = (255, 214, 10)
+GREEN = (48, 230, 120)
+PINK = (255, 70, 160)
+BLUE = (40, 190, 255)
+BLACK = (0, 0, 0)
 PALETTE = (  # Okabe and Ito's colours for colour-blind readers come first
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#e6d840", "#5d3a9b", "#8c564b", "#17becf"),
     *("#98df8a", "#ff9896", "#393b79", "#637939", "#c5b0d5", "#ffbb78", "#7b4173", "#bcbd22", "#ad494a", "#2f4f4f"),
@@ -34,7 +38,8 @@ def with_polygon(frame: np.ndarray, vertices: Sequence[Sequence[float]], colour:
 
 def with_graph(frame: np.ndarray, boxes: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """A line between two people is the thicker, the more they take from each other."""
-    centres, strengths = (boxes[:, :2] + boxes[:, 2:]) / 2, np.triu(edges + edges.T, 1)
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    strengths = np.triu(edges + edges.T, 1)
     frame = with_boxes(frame, boxes)
     for first, second in zip(*np.nonzero(strengths), strict=True):
         frame = _with_lines(frame, [centres[[first, second]]], BLUE, 0.5 + 2.5 * strengths[first, second])

@@ -7,18 +7,20 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import FigureBase
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import count
-from pipeline.frame_reading import frames_at
 from pipeline.pictures import drawing
 from pipeline.pictures.charts import chart, check_picture_path, save
 from pipeline.sampling import middles
+from pipeline.video.reading import frames_at
 
 log = logging.getLogger("groupact")
-SHOWN_ROWS, SIDE = 6, 480
-SHOWN_CHANNELS, MOST_STEPS = 96, 2000
+SHOWN_ROWS = 6
+SIDE = 480
+SHOWN_CHANNELS = 96
+MOST_STEPS = 2000
 WIDTH_INCHES = 13
 
 
@@ -30,18 +32,22 @@ class Strip:
 
 def show_entry(view: CacheView, handle: str, id: str, out: Path) -> None:
     check_picture_path(out)
-    features, row = view.require(handle), view.manifest.row(id)
+    features = view.require(handle)
+    row = view.manifest.row(id)
     if not view.holds(features, row.id):
         raise InputError(f"{features.handle} has no entry for {row.id}. Run:\n  {view.command(features.command)}")
     times = view.read(features, row.id, ["times"])["times"]
     arrays = view.read(features, row.id, rows=np.unique(middles(len(times), SHOWN_ROWS)))
     frames = _frames(view, row, arrays["times"])
-    strips, main = _strips(arrays, frames), next(iter(arrays))
+    strips = _strips(arrays, frames)
+    main = next(iter(arrays))
     height, width = strips[0].tiles[0].shape[:2] if strips else (0, 1)
     strip_inches = min(4, WIDTH_INCHES / len(arrays["times"]) * height / width) + 0.55
-    heights = [strip_inches] * len(strips) + [3.6] * (
-        over_time := len(strips) <= (frames is not None) and "boxes" not in arrays
-    )
+    heights = [strip_inches] * len(strips)
+    plain_strips = 0 if frames is None else 1
+    over_time = len(strips) == plain_strips and "boxes" not in arrays  # nothing else shows what it holds
+    if over_time:
+        heights.append(3.6)
     with chart(WIDTH_INCHES, sum(heights) + 0.4, features.name + row.id) as figure:
         shape = " x ".join(map(str, arrays[main].shape[1:]))
         figure.suptitle(f"{features.handle} of {row.id}: {count(len(times), 'row')} of {shape}", fontweight="bold")
@@ -111,7 +117,8 @@ def _draw_over_time(panel: FigureBase, rows: np.ndarray, times: np.ndarray) -> N
     liveliest = rows[:, np.argsort(-rows.std(axis=0), kind="stable")[:SHOWN_CHANNELS]]
     if len(rows) > 1:
         liveliest = (liveliest - liveliest.min(axis=0)) / (np.ptp(liveliest, axis=0) + 1e-9)
-    (start, end), axes = (times[0, 0], times[-1, 1]) if times.any() else (0, len(times)), panel.subplots()
+    (start, end) = (times[0, 0], times[-1, 1]) if times.any() else (0, len(times))
+    axes = panel.subplots()
     ordered = liveliest[:, np.argsort(liveliest.argmax(axis=0))].T
     image = axes.imshow(ordered, aspect="auto", interpolation="nearest", extent=(start, end, len(ordered), 0))
     axes.set(

@@ -11,7 +11,8 @@ from data_manifests.media import MAX_PIXELS
 Size = tuple[int, int]  # height, width
 Picture = Callable[[Size], np.ndarray]  # renders one frame, upright, as (height, width, 3) uint8 RGB
 
-MAX_ELONGATION, MAX_HOURS = 32, 100
+MAX_ELONGATION = 32
+MAX_HOURS = 100
 
 
 class VideoError(Exception):
@@ -41,7 +42,8 @@ class View:
         pixels = picture(self.size)
         if self.crop is None:
             return pixels
-        top, left = (self.size[0] - self.crop[0]) // 2, (self.size[1] - self.crop[1]) // 2
+        top = (self.size[0] - self.crop[0]) // 2
+        left = (self.size[1] - self.crop[1]) // 2
         return pixels[top : top + self.crop[0], left : left + self.crop[1]]
 
 

@@ -18,7 +18,7 @@ SEEK_GAP_FRAMES = 32  # a shorter gap is cheaper to decode than to seek over
 MISSING_LAST_FRAMES_ALLOWED = 3  # some codecs end with packets that hold no picture
 SKIPPING_CODECS = ("h264", "mpeg2video", "mpeg4")  # HEVC's "non-reference" frames may be referred to by a higher layer
 
-Frames = Generator[tuple[int, av.VideoFrame], None, None]
+Decoded = Generator[tuple[int, av.VideoFrame], None, None]
 
 
 class VideoFile:
@@ -28,16 +28,21 @@ class VideoFile:
         """`alive` is called for every packet."""
         with _as_video_error():
             scan = scan_video(path, alive)
-        self.size, self.edges = scan.size, scan.timeline.edges
+        self.size = scan.size
+        self.edges = scan.timeline.edges
         self.key_frames = scan.timeline.seek_points.frames
-        self._timeline, self._interlaced = scan.timeline, scan.interlaced
+        self._timeline = scan.timeline
+        self._interlaced = scan.interlaced
         self._reader = PacketReader(path, scan, threads, alive)
-        self._renderer, self._may_seek = Renderer(scan.orientation), True
-        self._wanted, self._last_wanted = set[int](), -1
+        self._renderer = Renderer(scan.orientation)
+        self._may_seek = True
+        self._wanted = set[int]()
+        self._last_wanted = -1
         self._go_to(None)
 
     def pictures(self, numbers: Sequence[int]) -> Iterator[Picture]:
-        self._wanted, self._last_wanted = set(numbers), numbers[-1]
+        self._wanted = set(numbers)
+        self._last_wanted = numbers[-1]
         try:
             with _as_video_error():
                 for number in numbers:
@@ -70,14 +75,16 @@ class VideoFile:
             if upcoming[0] > number and self._shown is not None:
                 self._upcoming = upcoming
                 return self._shown
-            (self._shown_number, self._shown), self._upcoming = upcoming, None
+            (self._shown_number, self._shown) = upcoming
+            self._upcoming = None
         if self._shown is None or number - self._shown_number > MISSING_LAST_FRAMES_ALLOWED:
             raise VideoError(f"only {self._shown_number + 1} of its {len(self.edges) - 1} frames can be decoded")
         return self._shown
 
-    def _decode_from_keyframe(self, key: int) -> Frames:
+    def _decode_from_keyframe(self, key: int) -> Decoded:
         """If a seek does not land on exactly that frame, go through the whole file instead."""
-        target, frames = self._timeline.seek_points.sure_from[key], self._decode(key)
+        target = self._timeline.seek_points.sure_from[key]
+        frames = self._decode(key)
         try:
             landed = next((pair for pair in frames if pair[0] >= target), None)
         except av.FFmpegError:
@@ -86,18 +93,20 @@ class VideoFile:
             yield landed
         else:
             frames.close()
-            self._may_seek, frames = False, self._decode(None)
+            self._may_seek = False
+            frames = self._decode(None)
         yield from frames
 
-    def _decode(self, key: int | None) -> Frames:
+    def _decode(self, key: int | None) -> Decoded:
         packets = self._reader.start_at(key)
         if self._timeline.pts is None:
             yield from self._numbered_by_order(packets, key)
         else:
             yield from self._numbered_by_time(packets, key, self._timeline.pts)
 
-    def _numbered_by_time(self, packets: Iterator[av.Packet], key: int | None, pts: np.ndarray) -> Frames:
-        stream, number = self._reader.stream, -1
+    def _numbered_by_time(self, packets: Iterator[av.Packet], key: int | None, pts: np.ndarray) -> Decoded:
+        stream = self._reader.stream
+        number = -1
         may_skip = stream.codec_context.name in SKIPPING_CODECS and not self._interlaced
         for packet in packets:
             if may_skip and packet.pts is not None:  # a frame that nothing refers to, and nobody wants
@@ -108,8 +117,8 @@ class VideoFile:
                 number = number + 1 if frame.pts is None else int(np.searchsorted(pts, frame.pts, "right")) - 1
                 yield number, frame
 
-    def _numbered_by_order(self, packets: Iterator[av.Packet], key: int | None) -> Frames:
-        """Frames are counted, and the count is set right at each key frame, so a seek gives what a whole read does.
+    def _numbered_by_order(self, packets: Iterator[av.Packet], key: int | None) -> Decoded:
+        """Decoded are counted, and the count is set right at each key frame, so a seek gives what a whole read does.
 
         A key frame is shown after all earlier packets, and after those later ones that come out of the decoder before
         it. After a seek these are missing for the first key frame, so counting starts at the second.
@@ -122,7 +131,8 @@ class VideoFile:
             for frame in decoded(self._reader.stream, packet, is_start=number == -1):
                 place = frame.pts or 0
                 if frame.key_frame and place in later_keys:
-                    number, recent = place + sum(other > place for other in recent), []
+                    number = place + sum(other > place for other in recent)
+                    recent = []
                 elif number is not None:
                     number += 1
                 recent.append(place)

@@ -16,7 +16,8 @@ QUARTER_TURNS = (5, 6, 7, 8)  # of EXIF's orientations
 
 class FrameFolder:
     def __init__(self, folder: Path, names: Sequence[str], fps: float) -> None:
-        self._folder, self._names = folder, names
+        self._folder = folder
+        self._names = names
         steps = frame_steps(names)
         if (steps[-1] + 1) / fps > MAX_HOURS * 3600:
             raise VideoError(

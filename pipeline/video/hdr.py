@@ -26,7 +26,8 @@ def _table(transfer: int, primaries: int) -> ImageFilter.Color3DLUT:
     light = (_pq_nits(signal) if transfer == PQ else _hlg_nits(signal)) / WHITE_NITS
     light = (light @ TO_BT709.T if primaries == BT2020 else light).clip(min=0)
     brightest = light.max(axis=1, keepdims=True).clip(min=KNEE)
-    excess, most = (brightest - KNEE) / (1 - KNEE), (PEAK_NITS / WHITE_NITS - KNEE) / (1 - KNEE)
+    excess = (brightest - KNEE) / (1 - KNEE)
+    most = (PEAK_NITS / WHITE_NITS - KNEE) / (1 - KNEE)
     rolled = KNEE + (1 - KNEE) * excess / (1 + excess * (1 - 1 / most))
     return ImageFilter.Color3DLUT(LATTICE, ((light * rolled / brightest).clip(max=1) ** (1 / 2.4)).astype(np.float32))
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from cache.digests import Stamp
+from cache.identity.digests import Stamp
 from cache.recipe import Source
-from pipeline.interrupts import when_stopped
+from pipeline.terminal.interrupts import when_stopped
 from pipeline.video.base import Size, VideoError, View
 
 STALL_SECONDS = 30  # without reading a single packet; GROUPACT_STALL_SECONDS changes it
@@ -40,7 +40,8 @@ class Video:
         )
         self.holds: tuple | None = None
         self.used = np.empty(0, int)  # frame numbers, since it was handed out
-        self.is_busy, self.has_ended = False, threading.Event()
+        self.is_busy = False
+        self.has_ended = threading.Event()
         self._silent_seconds: int | None = None  # None unless a reply is awaited
         self._stall_seconds = 0.0
         threading.Thread(target=self._watch, daemon=True).start()
@@ -81,7 +82,8 @@ class Video:
 
     def _ask(self, name: str, *arguments: Any) -> Iterator[tuple[str, Any]]:
         assert self._process.stdin and self._process.stdout
-        self._stall_seconds, self.is_busy = float(os.environ.get("GROUPACT_STALL_SECONDS") or STALL_SECONDS), True
+        self._stall_seconds = float(os.environ.get("GROUPACT_STALL_SECONDS") or STALL_SECONDS)
+        self.is_busy = True
         with self._awaiting():
             pickle.dump((name, arguments), self._process.stdin)
             self._process.stdin.flush()
@@ -173,13 +175,15 @@ def _take(identity: tuple) -> Video:
             if video.is_ready:
                 return video
             video.close()
-    _all.add(video := Video())
+    video = Video()
+    _all.add(video)
     return video
 
 
 def _require_most_frames(edges: np.ndarray, fps: float, start: float, end: float | None) -> None:
     """A picture that stays through a short gap is as in a video that dropped frames. Mostly gaps are no footage."""
-    first, stop = round(start * fps), round(min(end or edges[-1], edges[-1]) * fps)
+    first = round(start * fps)
+    stop = round(min(end or edges[-1], edges[-1]) * fps)
     present = np.ptp(np.searchsorted(edges, [(first - 0.5) / fps, (stop - 0.5) / fps]))
     if 2 * present < stop - first:
         raise VideoError(

@@ -15,8 +15,11 @@ class PacketReader:
     stream: av.VideoStream  # of the latest `start_at`
 
     def __init__(self, path: Path, scan: Scan, threads: int, alive: Callable[[], object]) -> None:
-        self._path, self._threads, self._alive = path, threads, alive
-        self._stream_index, self._timeline = scan.stream_index, scan.timeline
+        self._path = path
+        self._threads = threads
+        self._alive = alive
+        self._stream_index = scan.stream_index
+        self._timeline = scan.timeline
         self._container: av.container.InputContainer | None = None
         self._unread: Iterator[av.Packet] = iter(())
         self._place = 0  # of the next packet that holds a picture
@@ -43,8 +46,11 @@ class PacketReader:
         self._container = open_container(self._path)
         stream = self._container.streams[self._stream_index]
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.thread_count, stream.codec_context.thread_type = self._threads, "AUTO"
-        self.stream, self._unread, self._place = stream, self._container.demux(stream), 0
+        stream.codec_context.thread_count = self._threads
+        stream.codec_context.thread_type = "AUTO"
+        self.stream = stream
+        self._unread = self._container.demux(stream)
+        self._place = 0
         return self._container
 
     def _read_on_to(self, place: int) -> None:
@@ -58,7 +64,8 @@ class PacketReader:
 
     def _seek(self, seek_point: int, ticks: int) -> None:
         """A seek lands at or before the key frame."""
-        container, timeline = self._container or self._reopen(), self._timeline
+        container = self._container or self._reopen()
+        timeline = self._timeline
 
         def is_early(packet: av.Packet) -> bool:
             self._alive()

@@ -36,7 +36,8 @@ class Renderer:
         self._field_takers: dict[tuple, av.filter.Graph] = {}
 
     def render(self, frame: av.VideoFrame, size: Size) -> np.ndarray:
-        turn, scaler = self._orientation, self._scalers.setdefault(size, VideoReformatter())
+        turn = self._orientation
+        scaler = self._scalers.setdefault(size, VideoReformatter())
         height, width = size[::-1] if turn.transpose else size
         shown = self._top_field(frame) if frame.interlaced_frame else frame
         pixels = scaler.reformat(shown, width, height, "rgb24", interpolation=SCALING, threads=1).to_ndarray()

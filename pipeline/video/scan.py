@@ -64,7 +64,9 @@ def _checked_stream(container: av.container.InputContainer) -> av.VideoStream:
 
 
 def _check_whole(container: av.container.InputContainer, stream: av.VideoStream, packets: Packets) -> None:
-    name, promised, found = container.format.name, (container.duration or 0) / av.time_base, packets.last_second
+    name = container.format.name
+    promised = (container.duration or 0) / av.time_base
+    found = packets.last_second
     if name == "avi":  # FFmpeg shrinks a cut AVI's duration to fit, but not its frame count
         promised = stream.frames * packets.tick
     allowed = min(MISSING_SECONDS_ALLOWED, promised / 10) + 2 / packets.nominal_fps

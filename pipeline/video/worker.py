@@ -20,7 +20,8 @@ import numpy as np
 from pipeline.video.base import Decoder, VideoError, View
 from pipeline.video.folder import FrameFolder
 
-ALIVE_EVERY_SECONDS, CLOSE_AFTER_SECONDS = 0.5, 2.0
+ALIVE_EVERY_SECONDS = 0.5
+CLOSE_AFTER_SECONDS = 2.0
 
 
 class _Server:
@@ -84,8 +85,10 @@ def _listen(pipe: BinaryIO, requests: queue.SimpleQueue) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl-C here too, and the parent decides
-    incoming, outgoing = os.fdopen(_take_over(0), "rb"), os.fdopen(_take_over(1), "wb")
-    server, requests = _Server(outgoing), queue.SimpleQueue[tuple[str, tuple]]()
+    incoming = os.fdopen(_take_over(0), "rb")
+    outgoing = os.fdopen(_take_over(1), "wb")
+    server = _Server(outgoing)
+    requests = queue.SimpleQueue[tuple[str, tuple]]()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     while True:
         try:

@@ -9,10 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cache.arrays import Arrays
 from cache.store import FeatureSet
 from data_manifests import InputError
-from data_manifests.options import option
+from data_manifests.options import option, with_default
 from heads.data.examples import Batch, Example
+from heads.data.joining import Entries
 from heads.data.roles import Needs
 from heads.models.base import Head, Preset, Schedule, Standardise, Training
 from heads.models.formation.per_patch import PerPatch, sampled_patches
@@ -23,11 +25,11 @@ from pipeline.extractors.patches import GRID
 
 @dataclass(frozen=True)
 class FormationSettings(Training):
-    epochs: int = option(30, "Passes over the annotated frames.", least=0, most=1_000_000)
-    lr: float = option(1e-3, "The highest learning rate.", least=0)
-    batch_size: int = option(4, "Frames in a step.", least=1)
-    schedule: Schedule = option("ramp", "How the learning rate changes.")
-    precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
+    epochs: int = with_default(Training, "epochs", 30)
+    lr: float = with_default(Training, "lr", 1e-3)
+    batch_size: int = with_default(Training, "batch_size", 4)
+    schedule: Schedule = with_default(Training, "schedule", "ramp")
+    precision: Literal["exact", "fast"] = with_default(Training, "precision", "fast")
     width: int = option(128, "Width of a patch's vector.", least=4, most=8192)
     heads: int = option(4, "Attention heads.", least=1)
     dropout: float = option(0.1, "Share of a frame's channels dropped in training.", least=0, most=0.99)
@@ -39,7 +41,7 @@ class FormationSettings(Training):
             raise InputError(f"width = {self.width} must be even, and a multiple of heads = {self.heads}.")
 
 
-class Formation(Head):
+class FormationDetector(Head):
     task_type = PolygonsTask
     settings_type = FormationSettings
     presets: ClassVar = {"logo": {"width": 1024, "heads": 8, "lr": 1e-4}}
@@ -48,8 +50,10 @@ class Formation(Head):
 
     def __init__(self, settings: FormationSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        self.settings, width = settings, settings.width
-        self.standardise, self.dropout = Standardise(widths["mean"]), nn.Dropout(settings.dropout)
+        self.settings = settings
+        width = settings.width
+        self.standardise = Standardise(widths["mean"])
+        self.dropout = nn.Dropout(settings.dropout)
         self.embedding = nn.Linear(widths["mean"], width)
         self.attention = nn.TransformerEncoderLayer(width, settings.heads, 2 * width, dropout=0, batch_first=True)
         self.is_vertex, self.offset = (
@@ -60,6 +64,10 @@ class Formation(Head):
     @classmethod
     def needs(cls, settings: FormationSettings) -> Needs:
         return PerPatch.needs(settings)
+
+    @classmethod
+    def hold(cls, settings: FormationSettings, entries: Entries) -> Arrays:
+        return PerPatch.hold(settings, entries)
 
     @classmethod
     def fit_preset(cls, name: str, settings: FormationSettings, features: Mapping[str, FeatureSet]) -> Preset:
@@ -73,8 +81,10 @@ class Formation(Head):
         self.register_buffer("vertex_weight", torch.tensor(float(share**-0.5)), persistent=False)
 
     def loss(self, batch: Batch, progress: float) -> Tensor:
-        patches, target = self._patches(batch["patches"]), batch["target"]
-        logits, holds = self.is_vertex(patches)[..., 0].float(), target[..., 0]
+        patches = self._patches(batch["patches"])
+        target = batch["target"]
+        logits = self.is_vertex(patches)[..., 0].float()
+        holds = target[..., 0]
         errors = (self.offset(patches[holds > 0]).float() - target[holds > 0][:, 1:]).square()
         found = F.binary_cross_entropy_with_logits(logits, holds, pos_weight=self.get_buffer("vertex_weight"))
         return found + errors.mean().nan_to_num()

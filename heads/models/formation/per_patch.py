@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from torch import Tensor
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from heads.data.examples import Batch, Example
+from heads.data.joining import Entries
 from heads.data.roles import PATCHES, Needs
 from heads.models.base import Head, Training
-from heads.models.linear import LinearFit, blocks_of, spread_over_rows
+from heads.models.linear import LinearFit, blocks_of, spread_over_steps
 from heads.tasks.polygons import PolygonsTask
 from pipeline.sampling import middles
 
@@ -26,11 +27,16 @@ class PerPatch(Head):
 
     @classmethod
     def needs(cls, settings: Training) -> Needs:
-        return Needs({"backbone": PATCHES}, _hold)
+        return Needs({"backbone": PATCHES})
+
+    @classmethod
+    def hold(cls, settings: Training, entries: Entries) -> Arrays:
+        """The patches themselves are streamed."""
+        return {"mean": entries["backbone"]["patches"][:, ::8, ::8].mean(axis=(0, 1, 2), dtype=np.float32)}
 
     def prepare(self, train: Sequence[Example]) -> None:
         patches, targets = zip(*sampled_patches(train), strict=True)
-        blocks = spread_over_rows(blocks_of(_sampled_frames(train)), list(map(len, patches)))
+        blocks = spread_over_steps(blocks_of(_sampled_frames(train)), list(map(len, patches)))
         self.linear.fit(np.concatenate(patches), np.concatenate(targets), blocks)
 
     def predict(self, batch: Batch) -> Tensor:
@@ -49,8 +55,3 @@ def sampled_patches(train: Sequence[Example]) -> Iterator[tuple[np.ndarray, np.n
 
 def _sampled_frames(train: Sequence[Example]) -> list[Example]:
     return [train[index] for index in np.unique(middles(len(train), FITTED_FRAMES))]
-
-
-def _hold(entries: Mapping[str, Arrays]) -> Arrays:
-    """The patches themselves are streamed."""
-    return {"mean": entries["backbone"]["patches"][:, ::8, ::8].mean(axis=(0, 1, 2), dtype=np.float32)}

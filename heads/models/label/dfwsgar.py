@@ -14,17 +14,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cache.arrays import Arrays
 from cache.store import FeatureSet
 from data_manifests import InputError
-from data_manifests.options import option
+from data_manifests.options import option, with_default
 from heads.data.examples import Batch, Example, batches
-from heads.data.inputs import require_trainable
-from heads.data.roles import MAPS, Needs
+from heads.data.joining import Entries
+from heads.data.roles import FINE_TUNED_MAPS, STREAMED_MAPS, Needs, require_trainable
 from heads.data.streams import DEFAULT_FRAMES, FrameDraw
 from heads.models.base import Head, Preset, Schedule, Training, kaiming_linear
 from heads.models.label import papers
 from heads.models.label.pool import Pool, PoolSettings
-from heads.models.label.tokens import ActorEncoder, RelationBlock, TokenConvolutions
+from heads.models.label.tokens import RelationBlock, TokenConvolutions, TokenEncoder
 from heads.models.label.trunk import Trunk
 from heads.tasks.label import LabelTask
 from pipeline.extractors import Maps
@@ -36,11 +37,11 @@ NETWORK_WEIGHT = 0.25  # its logits are overconfident after fitting few clips; t
 
 @dataclass(frozen=True)
 class DfwsgarSettings(PoolSettings):
-    epochs: int = option(30, "Passes over the training clips.", least=0, most=1_000_000)
-    lr: float = option(6e-4, "The highest learning rate.", least=0)
-    schedule: Schedule = option("ramp", "How the learning rate changes.")
-    batch_size: int = option(4, "Clips in a step.", least=1)
-    precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
+    epochs: int = with_default(Training, "epochs", 30)
+    lr: float = with_default(Training, "lr", 6e-4)
+    schedule: Schedule = with_default(Training, "schedule", "ramp")
+    batch_size: int = with_default(Training, "batch_size", 4)
+    precision: Literal["exact", "fast"] = with_default(Training, "precision", "fast")
     finetune: bool = option(False, "Train the whole backbone too, from the videos.")
     backbone_lr: float = option(0.1, "The share of lr for the backbone's stages, if any run.", least=0)
     frames: int = option(DEFAULT_FRAMES, "Frames read from each clip; fewer if fewer are cached.", least=1, most=4096)
@@ -80,10 +81,12 @@ class Dfwsgar(Head):
 
     def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
         super().__init__(settings, widths)
-        self.settings, self.classes, width = settings, widths["classes"], settings.width
+        self.settings = settings
+        self.classes = widths["classes"]
+        width = settings.width
         self.trunk = Trunk(maps, widths["mean"], settings.finetune, settings.motion_blocks)
         self.projection = nn.Linear(self.trunk.width, width)
-        self.encoder = ActorEncoder(
+        self.encoder = TokenEncoder(
             width, settings.tokens, settings.blocks, settings.heads, settings.feedforward, settings.dropout
         )
         self.actor_path = nn.Sequential(
@@ -106,7 +109,11 @@ class Dfwsgar(Head):
     @classmethod
     def needs(cls, settings: DfwsgarSettings) -> Needs:
         draw = FrameDraw(settings.frames, settings.sampling, settings.finetune)
-        return Needs({"backbone": MAPS}, Pool.needs(settings).hold, draw)
+        return Needs({"backbone": FINE_TUNED_MAPS if settings.finetune else STREAMED_MAPS}, draw)
+
+    @classmethod
+    def hold(cls, settings: DfwsgarSettings, entries: Entries) -> Arrays:
+        return Pool.hold(settings, entries)
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
@@ -120,7 +127,7 @@ class Dfwsgar(Head):
     def loads_backbone(self) -> bool:
         return self.trunk.runs_backbone
 
-    def rate_shares(self) -> dict[str, float]:
+    def lr_multipliers(self) -> dict[str, float]:
         return {"trunk.stages.": self.settings.backbone_lr}
 
     def prepare(self, train: Sequence[Example]) -> None:
@@ -134,7 +141,8 @@ class Dfwsgar(Head):
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Tokens (clips, T, K, width), and their attention (blocks, clips, T, K, H, W)."""
         maps = self.trunk(batch["frames"])
-        memory, (clips, frames) = self.projection(maps), maps.shape[:2]
+        memory = self.projection(maps)
+        (clips, frames) = maps.shape[:2]
         if self.settings.centring:
             memory = memory - self.settings.centring * memory.mean(1, keepdim=True)
         tokens, attention = self.encoder(memory.flatten(0, 1))

@@ -82,7 +82,8 @@ class Flaming(Dfwsgar):
         return torch.stack(list(self.losses(batch).values())).sum()
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        settings, target = self.settings, batch["target"]
+        settings = self.settings
+        target = batch["target"]
         tokens, attention = self.encode(batch)
         logits, related = self._both_paths(tokens)
         losses = {"clip": F.cross_entropy(logits, target)}
@@ -98,9 +99,9 @@ class Flaming(Dfwsgar):
                 others = distributed.of_the_others(flow[batch["counts"]] if "counts" in batch else flow)
                 by_frame = flow_loss(self.guided(attention), flow, settings.flow_loss, settings.temperature, others)
                 # A few clips are soon all classified with confidence, and the paper's weight then ends the guidance.
-                doubt = 1 - logits.detach().softmax(-1).amax(-1, keepdim=True)
+                uncertainty = 1 - logits.detach().softmax(-1).amax(-1, keepdim=True)
                 losses["flow"] = (
-                    settings.flow_weight * (by_frame * doubt if settings.flow_by_doubt else by_frame).mean()
+                    settings.flow_weight * (by_frame * uncertainty if settings.flow_by_doubt else by_frame).mean()
                 )
         return losses
 
@@ -112,7 +113,8 @@ class Flaming(Dfwsgar):
 
     def _both_paths(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The clip's logits, and the tokens as related within each frame."""
-        logits, related = super().logits(tokens), self._related(tokens)
+        logits = super().logits(tokens)
+        related = self._related(tokens)
         if self.settings.group_path != "off":
             logits = (logits + self.group_classifier(self._group(related))) / 2
         return logits, related
@@ -131,7 +133,8 @@ def flow_loss(attention: Tensor, flow: Tensor, kind: str, temperature: float, ot
 
     All other frames in the batch are negatives, and so are those of `others`, the flow in the other processes.
     """
-    anchors, maps = attention.flatten(1, 2).flatten(2), flow.flatten(0, 1).flatten(1)
+    anchors = attention.flatten(1, 2).flatten(2)
+    maps = flow.flatten(0, 1).flatten(1)
     if kind == "l1":
         rows = (anchors - F.normalize(maps, p=1, dim=-1, eps=NORM_FLOOR)).abs().sum(-1)
     else:

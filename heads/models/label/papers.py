@@ -44,7 +44,8 @@ BACKBONES = {"nba": ("resnet18",), "volleyball": ("resnet18", "inception_v3")}
 
 
 def departures_of(preset: str, finetune: bool, features: Mapping[str, FeatureSet]) -> list[Departure]:
-    backbone, flow = features["backbone"], features.get("flow")
+    backbone = features["backbone"]
+    flow = features.get("flow")
     made = backbone.recipe.settings
     possible: dict[Departure, bool] = {
         "the epoch is chosen on val, or is the last; the authors of DFWSGAR report their best test epoch": True,

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from torch import Tensor
 
+from cache.arrays import Arrays
 from data_manifests.options import option
-from heads.data.examples import SPANS, Batch, Example, span_means
+from heads.data.examples import Batch, Example
+from heads.data.joining import Entries, span_means
 from heads.data.roles import ANY_BACKBONE, Needs
 from heads.models.base import Head, Training
 from heads.models.calibration import Calibration
@@ -18,9 +19,7 @@ from heads.tasks.label import LabelTask
 
 @dataclass(frozen=True)
 class PoolSettings(Training):
-    spans: int = option(
-        SPANS, "The linear classifier sees the mean of each of this many spans of time.", least=1, most=64
-    )
+    spans: int = option(3, "The linear classifier sees the mean of each of this many spans of time.", least=1, most=64)
 
 
 class Pool(Head):
@@ -34,10 +33,15 @@ class Pool(Head):
 
     @classmethod
     def needs(cls, settings: PoolSettings) -> Needs:
-        return Needs({"backbone": ANY_BACKBONE}, partial(span_means, spans=settings.spans))
+        return Needs({"backbone": ANY_BACKBONE})
+
+    @classmethod
+    def hold(cls, settings: PoolSettings, entries: Entries) -> Arrays:
+        return span_means(entries, settings.spans)
 
     def prepare(self, train: Sequence[Example]) -> None:
-        spans, labels = np.stack([each.inputs["spans"] for each in train]), np.array([each.target for each in train])
+        spans = np.stack([each.inputs["spans"] for each in train])
+        labels = np.array([each.target for each in train])
         self.calibration.fit(self.linear, spans, labels, blocks_of(train))
 
     def logits(self, batch: Batch) -> Tensor:

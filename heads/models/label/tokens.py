@@ -9,13 +9,15 @@ from torch import Tensor, nn
 from heads.models.positions import position_encoding
 
 
-class ActorEncoder(nn.Module):
+class TokenEncoder(nn.Module):
     def __init__(self, width: int, tokens: int, blocks: int, heads: int, feedforward: int, dropout: float) -> None:
         super().__init__()
         self.queries = nn.Parameter(torch.randn(tokens, width))
         self.blocks = nn.ModuleList(EncoderBlock(width, heads, feedforward, dropout) for _ in range(blocks))
         self.norm = nn.LayerNorm(width)
-        for matrix in (each for each in self.blocks.parameters() if each.dim() > 1):
+        for matrix in self.blocks.parameters():
+            if matrix.dim() < 2:
+                continue
             nn.init.xavier_uniform_(matrix)
 
     def forward(self, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -23,7 +25,8 @@ class ActorEncoder(nn.Module):
         frames, height, width, channels = memory.shape
         cells = memory.flatten(1, 2)
         placed = cells + position_encoding(height, width, channels).to(cells)
-        tokens, attention = self.queries.new_zeros(frames, *self.queries.shape), []
+        tokens = self.queries.new_zeros(frames, *self.queries.shape)
+        attention = []
         for block in self.blocks:
             tokens, weights = block(tokens, self.queries, placed, cells)
             attention.append(weights)
@@ -75,7 +78,8 @@ class RelationBlock(nn.Module):
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.before, self.after = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.before = nn.LayerNorm(width)
+        self.after = nn.LayerNorm(width)
         self.attention = nn.MultiheadAttention(width, heads, dropout, batch_first=True)
         self.dropout = nn.Dropout(dropout)
 

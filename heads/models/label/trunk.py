@@ -20,9 +20,12 @@ class Trunk(nn.Module):
 
     def __init__(self, maps: Maps | None, cached_width: int, from_pixels: bool, motion_blocks: int) -> None:
         super().__init__()
-        self.maps, self.from_pixels, self.cached_width = maps, from_pixels, cached_width
+        self.maps = maps
+        self.from_pixels = from_pixels
+        self.cached_width = cached_width
         stages, widths = self._stages(None)
-        self.stages, self.width = nn.ModuleList(stages), widths[-1]
+        self.stages = nn.ModuleList(stages)
+        self.width = widths[-1]
         self.standardise = Standardise(self.width)
         self.motion = nn.ModuleList(map(MotionBlock, widths[max(0, len(widths) - motion_blocks) :]))
 
@@ -66,7 +69,9 @@ class Trunk(nn.Module):
         from pipeline.networks.backbones import ImageBackbone  # timm is slow to import
 
         backbone = ImageBackbone(self.maps.timm_name, self.maps.frame_size, weights)
-        stages, self.mean, self.std = backbone.stages(), backbone.mean, backbone.std
+        stages = backbone.stages()
+        self.mean = backbone.mean
+        self.std = backbone.std
         if self.from_pixels:
             return (stages, backbone.widths) if stages else ([backbone.whole()], backbone.widths[-1:])
         first = backbone.index(self.maps.stage) + 1
@@ -95,7 +100,8 @@ def local_similarity(cells: Tensor, partners: Tensor) -> Tensor:
     One matrix product matches a row of cells with the eleven rows around it, and the nearby columns are picked out.
     """
     frames, height, width, _ = cells.shape
-    padded, steps = F.pad(partners, (0, 0, REACH, REACH, REACH, REACH)), torch.arange(STEPS, device=cells.device)
+    padded = F.pad(partners, (0, 0, REACH, REACH, REACH, REACH))
+    steps = torch.arange(STEPS, device=cells.device)
     rows = torch.arange(frames * (height + STEPS - 1), device=cells.device).view(frames, -1)[:, :height, None] + steps
     around = padded.flatten(0, 1).index_select(0, rows.flatten()).view(frames * height, -1, cells.shape[-1])
     products = cells.flatten(0, 1) @ around.mT  # (frames * H, W, 11 * padded W)

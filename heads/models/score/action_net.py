@@ -40,10 +40,10 @@ class ActionNet(ScoreHead):
 
     def __init__(self, settings: ActionNetSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths, adapt=False)
-        self.streams = nn.ModuleList([Stream(self.encoder.width)])
+        self.streams = nn.ModuleList([AttentionStream(self.encoder.width)])
         if settings.actor_stream:
             self.standardise_actors = Standardise(widths["actors.features"])
-            self.streams.append(Stream(widths["actors.features"]))
+            self.streams.append(AttentionStream(widths["actors.features"]))
         self.regressor = nn.Sequential(
             nn.Linear(2 * STREAM_WIDTH * len(self.streams), 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 1)
         )
@@ -53,8 +53,8 @@ class ActionNet(ScoreHead):
         own = "its LOGO settings are unpublished; this is its gymnastics recipe, on all clips and the actors' mean"
         return Preset({}, [*logo.score_departures(settings.guide, features), own])
 
-    def rate_shares(self) -> dict[str, float]:
-        return super().rate_shares() | {"regressor.": self.settings.regressor_lr}
+    def lr_multipliers(self) -> dict[str, float]:
+        return super().lr_multipliers() | {"regressor.": self.settings.regressor_lr}
 
     def prepare(self, train: Sequence[Example]) -> None:
         super().prepare(train)
@@ -75,7 +75,7 @@ class ActionNet(ScoreHead):
         return TOP_SCORE * self.regressor(torch.cat(summaries, dim=1)).float().sigmoid()[:, 0]
 
 
-class Stream(nn.Module):
+class AttentionStream(nn.Module):
     """(videos, rows, width) to (videos, 512): rows with their context in time, weighted by attention."""
 
     def __init__(self, width: int) -> None:

@@ -6,19 +6,20 @@ network trained from scratch does not reach.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cache.arrays import Arrays
 from data_manifests import InputError
 from data_manifests.options import option
-from heads.data.examples import Batch, Example, join_by_time
+from heads.data.examples import Batch, Example
+from heads.data.joining import Entries, join_by_time
 from heads.data.roles import Needs
 from heads.models.base import Head
 from heads.models.clips import ClipEncoder, ClipSettings
-from heads.models.goat import CLIPS
+from heads.models.goat import LOGO_CLIPS
 from heads.models.score.ridge import Ridge
 from heads.tasks.score import ScoreTask
 
@@ -48,9 +49,13 @@ class ScoreHead(Head):
 
     @classmethod
     def needs(cls, settings: ScoreSettings) -> Needs:
-        return Needs(settings.roles, partial(join_by_time, max_rows=CLIPS))
+        return Needs(settings.roles)
 
-    def rate_shares(self) -> dict[str, float]:
+    @classmethod
+    def hold(cls, settings: ScoreSettings, entries: Entries) -> Arrays:
+        return join_by_time(entries, LOGO_CLIPS)
+
+    def lr_multipliers(self) -> dict[str, float]:
         return {"encoder.graph.": self.settings.graph_lr}
 
     def check(self, examples: Sequence[Example]) -> None:

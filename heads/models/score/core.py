@@ -52,7 +52,8 @@ class Core(ExemplarHead):
     def prepare(self, train: Sequence[Example]) -> None:
         """Each interval gets an equal share of the training pairs."""
         super().prepare(train)
-        wanted, half = self.get_buffer("wanted"), len(self.edges) // 2
+        wanted = self.get_buffer("wanted")
+        half = len(self.edges) // 2
         gaps = torch.pdist(wanted[:: -(-len(wanted) // MAX_PAIRED_VIDEOS), None], p=1).sort().values
         upper = gaps[torch.arange(1, half + 1) * (len(gaps) - 1) // half]
         self.edges.copy_(torch.cat([-upper.flip(0), upper.new_zeros(1), upper]))
@@ -62,7 +63,9 @@ class Core(ExemplarHead):
 
     def loss(self, batch: Batch, progress: float) -> Tensor:
         both = self.with_partners(batch)
-        codes, points, videos = self.encode(both), self.wanted_of(both), len(batch["index"])
+        codes = self.encode(both)
+        points = self.wanted_of(both)
+        videos = len(batch["index"])
         exemplar_points = points.roll(videos)  # each pair is used in both directions
         log_probabilities, places = self._ask(codes, codes.roll(videos, 0), exemplar_points)
         leaves, wanted_places = self.leaf_of(points - exemplar_points)
@@ -99,7 +102,8 @@ class Tree(nn.Module):
 
     def forward(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """Each leaf's log-probability and its output, both (pairs, leaves)."""
-        nodes, paths = self.root(pairs).relu()[None], pairs.new_zeros(1, len(pairs), dtype=torch.float32)
+        nodes = self.root(pairs).relu()[None]
+        paths = pairs.new_zeros(1, len(pairs), dtype=torch.float32)
         for level in self.levels:
             outputs = level(nodes)  # (nodes, pairs, a choice of branch and both children's features)
             paths = (paths[..., None] + outputs[..., :2].float().log_softmax(-1)).transpose(1, 2).flatten(0, 1)

@@ -60,7 +60,8 @@ class ExemplarHead(ScoreHead):
 
     def prepare(self, train: Sequence[Example]) -> None:
         super().prepare(train)
-        self._train_set, self._codes_are_current = list(train), False
+        self._train_set = list(train)
+        self._codes_are_current = False
         self._categories = torch.tensor([int(example.inputs["category"][0]) for example in train])
         order = torch.randperm(len(train))
         pools = [order[self._categories[order] == line] for line in range(len(self.filled) - 1)]
@@ -89,7 +90,8 @@ class ExemplarHead(ScoreHead):
 
     def estimate(self, batch: Batch) -> Tensor:
         lines = batch["category"][:, 0]
-        filled, points = self.filled[lines], self.exemplar_points[lines]
+        filled = self.filled[lines]
+        points = self.exemplar_points[lines]
         queries = self.encode(batch)[filled.nonzero()[:, 0]]
         votes = points[filled] + self.difference(queries, self.codes[lines][filled], points[filled])
         return torch.zeros_like(points).masked_scatter(filled, votes).sum(1) / filled.sum(1)

@@ -1,13 +1,14 @@
 """Ridge regression on a video's mean features: a head, and the baseline of every score run."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heads.data.examples import Batch, Example, join_by_time
+from cache.arrays import Arrays
+from heads.data.examples import Batch, Example
+from heads.data.joining import Entries, mean_features
 from heads.data.roles import ANY_BACKBONE, Needs
 from heads.models.base import Head, Training
 from heads.models.linear import LinearFit, blocks_of
@@ -27,14 +28,19 @@ class Ridge(Head):
 
     @classmethod
     def needs(cls, settings: Training) -> Needs:
-        return Needs({"backbone": ANY_BACKBONE}, partial(join_by_time, max_rows=1))
+        return Needs({"backbone": ANY_BACKBONE})
+
+    @classmethod
+    def hold(cls, settings: Training, entries: Entries) -> Arrays:
+        return mean_features(entries)
 
     def prepare(self, train: Sequence[Example]) -> None:
         self.fit(train)
 
     def fit(self, train: Sequence[Example]) -> np.ndarray:
         """Returns each video's prediction when it is left out."""
-        means, scores = np.stack([each.inputs["mean"] for each in train]), np.array([each.target for each in train])
+        means = np.stack([each.inputs["mean"] for each in train])
+        scores = np.array([each.target for each in train])
         blocks = blocks_of(train)
         left_out = self.linear.fit(means, scores[:, None], blocks)[:, 0]
         if not self.within:
@@ -65,7 +71,8 @@ class WithinCategories(nn.Module):
         levels = Levels.of(scores, categories)
         self.mean[:-1] = torch.from_numpy(levels.means)
         self.spread[:-1] = torch.from_numpy(levels.spreads)
-        means, spreads = levels.means[categories], levels.spreads[categories]
+        means = levels.means[categories]
+        spreads = levels.spreads[categories]
         left_out = self.linear.fit(features, ((scores - means) / spreads)[:, None], blocks)[:, 0]
         return levels.left_out_means + spreads * left_out
 

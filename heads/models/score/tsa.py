@@ -10,22 +10,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from cache.store import FeatureSet
 from data_manifests import InputError, Manifest, Row
 from data_manifests.options import option
 from data_manifests.segments import labels_at
-from heads.data.examples import Batch, Example, join_by_time
+from heads.data.examples import Batch, Example
+from heads.data.joining import Entries
 from heads.data.roles import MAPS, Needs
 from heads.models import logo
 from heads.models.base import Preset, Standardise
-from heads.models.goat import CLIPS
 from heads.models.pooling import averaged_to
+from heads.models.score.base import ScoreSettings
 from heads.models.score.exemplars import ExemplarHead, ExemplarSettings
 from heads.tasks.segments import SegmentsTask
+from pipeline.extractors.maps import I3D_NAME
 
 log = logging.getLogger("groupact")
-CHUNKS, STEPS, PARTS, PART_STEPS = 9, 96, 3, 5
+CHUNKS = 9
+STEPS = 96
+PARTS = 3
+PART_STEPS = 5
 MAP_SIDE = 4
 SHRINK, HEADS = 16, 8  # a token is a sixteenth of the clip features' width
 TAUGHT_SHARE = 0.25  # of the training, in which the true transitions cut the videos
@@ -49,7 +54,8 @@ class Tsa(ExemplarHead):
     presets: ClassVar = {"logo": logo.SCORE | {"lr": 3e-4, "weight_decay": 1e-5, "schedule": "cosine"}}
 
     def __init__(self, settings: TsaSettings, widths: Mapping[str, int]) -> None:
-        self.map_width, width = widths.get("maps"), settings.width // SHRINK
+        self.map_width = widths.get("maps")
+        width = settings.width // SHRINK
         cells = MAP_SIDE**2 if self.map_width else 0
         super().__init__(settings, widths, (PARTS, PART_STEPS * (1 + cells), width), CHUNKS)
         self.transitions = TransitionNet(width)
@@ -67,9 +73,25 @@ class Tsa(ExemplarHead):
     @classmethod
     def needs(cls, settings: TsaSettings) -> Needs:  # type: ignore[override]
         without_maps = "so the exemplar's own tokens stand in for its maps"
-        return Needs(
-            {**settings.roles, "maps": replace(MAPS, if_absent=without_maps)}, _hold, extra_target=_labels_of_steps
-        )
+        return Needs({**settings.roles, "maps": replace(MAPS, usual_names=(I3D_NAME,), if_absent=without_maps)})
+
+    @classmethod
+    def hold(cls, settings: ScoreSettings, entries: Entries) -> Arrays:
+        """The maps are averaged to the nine chunks and a 4x4 grid at once, and so need no join."""
+        inputs = super().hold(settings, {role: arrays for role, arrays in entries.items() if role != "maps"})
+        if "maps" in entries:
+            maps = torch.from_numpy(entries["maps"]["maps"]).transpose(0, 1).float()
+            pooled = F.adaptive_avg_pool3d(maps, (CHUNKS, MAP_SIDE, MAP_SIDE))
+            inputs["maps"] = pooled.flatten(2).permute(2, 1, 0).numpy().copy()
+        return inputs
+
+    @classmethod
+    def extra_target(cls, manifest: Manifest, row: Row) -> list[str]:
+        """The label of each of its steps, if it has segments."""
+        segments = SegmentsTask.truth_of(manifest, row) if row.segments else []
+        if not segments:
+            return []
+        return labels_at(segments, np.linspace(row.start, row.end or segments[-1].end, STEPS)).tolist()
 
     @classmethod
     def fit_preset(cls, name: str, settings: TsaSettings, features: Mapping[str, FeatureSet]) -> Preset:
@@ -98,15 +120,18 @@ class Tsa(ExemplarHead):
         return self._cut(batch, None)[0]
 
     def loss(self, batch: Batch, progress: float) -> Tensor:
-        both, videos = self.with_partners(batch), len(batch["index"])
-        cuts, points = self.get_buffer("true_cuts")[both["index"]], self.wanted_of(both)
+        both = self.with_partners(batch)
+        videos = len(batch["index"])
+        cuts = self.get_buffer("true_cuts")[both["index"]]
+        points = self.wanted_of(both)
         codes, logits = self._cut(both, cuts if progress <= TAUGHT_SHARE else None)
         errors = self.difference(codes, codes.roll(videos, 0), points.roll(videos)) - (points - points.roll(videos))
         cutting = F.binary_cross_entropy_with_logits(logits, F.one_hot(cuts, STEPS).mT.float())
         return 2 * (errors / self._unit).square().mean() + cutting
 
     def difference(self, queries: Tensor, exemplars: Tensor, exemplar_points: Tensor) -> Tensor:
-        tokens, memory = queries[:, :, :PART_STEPS], exemplars[:, :, PART_STEPS:] if self.map_width else exemplars
+        tokens = queries[:, :, :PART_STEPS]
+        memory = exemplars[:, :, PART_STEPS:] if self.map_width else exemplars
         for block in self.decoder:
             tokens = block(tokens, memory)
         return self.regressor(tokens).float().mean((1, 2, 3)) * self._unit
@@ -117,7 +142,8 @@ class Tsa(ExemplarHead):
 
     def _cut(self, batch: Batch, cuts: Tensor | None) -> tuple[Tensor, Tensor]:
         """The codes, and the (videos, steps, 2) logits of the two transitions."""
-        clips, lengths = self.encoder(batch), batch["present"].sum(1).tolist()
+        clips = self.encoder(batch)
+        lengths = batch["present"].sum(1).tolist()
         chunks = torch.stack([averaged_to(rows[:n], CHUNKS, axis=0) for rows, n in zip(clips, lengths, strict=True)])
         steps = self.transitions.steps(chunks)
         logits, series = self.transitions.judge(steps).float(), steps[:, None]  # (videos, 1 + cells, steps, width)
@@ -135,22 +161,6 @@ class Tsa(ExemplarHead):
         return parts.flatten(2, 3), logits
 
 
-def _hold(entries: Mapping[str, Arrays]) -> Arrays:
-    """The maps are averaged to the nine chunks and a 4x4 grid at once, and so need no join."""
-    inputs = join_by_time({role: arrays for role, arrays in entries.items() if role != "maps"}, CLIPS)
-    if "maps" in entries:
-        maps = torch.from_numpy(entries["maps"]["maps"]).transpose(0, 1).float()
-        inputs["maps"] = (
-            F.adaptive_avg_pool3d(maps, (CHUNKS, MAP_SIDE, MAP_SIDE)).flatten(2).permute(2, 1, 0).numpy().copy()
-        )
-    return inputs
-
-
-def _labels_of_steps(manifest: Manifest, row: Row) -> list[str]:
-    segments = SegmentsTask.truth_of(manifest, row) if row.segments else []
-    return labels_at(segments, np.linspace(row.start, row.end or segments[-1].end, STEPS)).tolist() if segments else []
-
-
 def true_cuts(labels: list[str]) -> tuple[int, int]:
     """The steps at which a video's second label and its last new label begin."""
     firsts = [labels.index(label) for label in dict.fromkeys(labels)]
@@ -159,7 +169,8 @@ def true_cuts(labels: list[str]) -> tuple[int, int]:
 
 def part_weights(cuts: Tensor) -> Tensor:
     """(videos, parts, 5, steps): linear interpolation of each part to five steps. An empty part is its first step."""
-    firsts, lasts = F.pad(cuts, (1, 0)), F.pad(cuts, (0, 1), value=STEPS) - 1
+    firsts = F.pad(cuts, (1, 0))
+    lasts = F.pad(cuts, (0, 1), value=STEPS) - 1
     places = firsts[..., None] + (lasts - firsts).clamp(min=0)[..., None] * torch.linspace(0, 1, PART_STEPS).to(
         cuts.device
     )
@@ -173,7 +184,8 @@ class TransitionNet(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         for inputs, outputs in [(CHUNKS, 12), (12, 24), (24, 48), (48, STEPS), (STEPS, STEPS)]:
-            layers += [nn.MaxPool1d(2)] if layers else []
+            if layers:
+                layers.append(nn.MaxPool1d(2))
             for channels in (inputs, outputs):
                 layers += [nn.Conv1d(channels, outputs, 3, padding=1), nn.BatchNorm1d(outputs), nn.ReLU()]
         self.steps = nn.Sequential(*layers)
@@ -190,7 +202,8 @@ class CrossBlock(nn.Module):
 
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:
         """Both are (videos, parts, tokens, width)."""
-        asking, memory = self.norms[0](tokens), self.norms[1](memory)
+        asking = self.norms[0](tokens)
+        memory = self.norms[1](memory)
         projected = (self.query(asking), self.key(memory), self.value(memory))
         q, k, v = (each.flatten(0, 1).unflatten(-1, (HEADS, -1)).transpose(1, 2) for each in projected)
         tokens = tokens + self.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(tokens.shape))

@@ -35,9 +35,9 @@ class Usdl(ScoreHead):
 
     def __init__(self, settings: UsdlSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        self.regressor = nn.Sequential(
-            nn.Linear(settings.width, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), last := nn.Linear(128, BINS)
-        )
+        hidden = [nn.Linear(settings.width, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU()]
+        last = nn.Linear(128, BINS)
+        self.regressor = nn.Sequential(*hidden, last)
         if self.linear:
             nn.init.zeros_(last.weight)
             nn.init.zeros_(last.bias)

@@ -47,8 +47,9 @@ class AsFormer(Segmenter):
 class AttentionStage(nn.Module):
     def __init__(self, inputs: int, classes: int, attention_share: float) -> None:
         super().__init__()
-        self.into, self.out = nn.Linear(inputs, CHANNELS), nn.Linear(CHANNELS, classes)
-        self.blocks = nn.ModuleList(Block(2**level, attention_share) for level in range(STAGE_LAYERS))
+        self.into = nn.Linear(inputs, CHANNELS)
+        self.out = nn.Linear(CHANNELS, classes)
+        self.blocks = nn.ModuleList(AttentionBlock(2**level, attention_share) for level in range(STAGE_LAYERS))
 
     def forward(self, x: Tensor, earlier: Tensor | None) -> tuple[Tensor, Tensor]:
         """A decoder takes its values from the `earlier` stage's features."""
@@ -58,13 +59,15 @@ class AttentionStage(nn.Module):
         return self.out(x).float(), x
 
 
-class Block(nn.Module):
+class AttentionBlock(nn.Module):
     def __init__(self, window: int, attention_share: float) -> None:
         super().__init__()
-        self.window, self.attention_share = window, attention_share
+        self.window = window
+        self.attention_share = attention_share
         self.spread = DilatedConv(CHANNELS, CHANNELS, window)
         self.query, self.key, self.value = (nn.Linear(CHANNELS, ATTENTION_WIDTH) for _ in range(3))
-        self.back, self.mix = nn.Linear(ATTENTION_WIDTH, CHANNELS), nn.Linear(CHANNELS, CHANNELS)
+        self.back = nn.Linear(ATTENTION_WIDTH, CHANNELS)
+        self.mix = nn.Linear(CHANNELS, CHANNELS)
 
     def forward(self, x: Tensor, earlier: Tensor | None) -> Tensor:
         hidden = self.spread(x).relu_()
@@ -91,7 +94,8 @@ def block_attention(queries: Tensor, keys: Tensor, values: Tensor, window: int) 
 @functools.lru_cache(maxsize=STAGE_LAYERS)  # the four stages of one video share them
 def _tiles(rows: int, window: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The rows that each tile can see, and which of them each of its queries may."""
-    tile, margin = max(window, TILE), window // 2
+    tile = max(window, TILE)
+    margin = window // 2
     offsets = torch.arange(-margin, tile + margin, device=device)
     nearby = torch.arange(0, rows, tile, device=device)[:, None] + offsets
     mask = ((nearby >= 0) & (nearby < rows))[:, None, None]

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from heads.data.examples import Batch, Example
 from heads.models.segments.base import PLAIN, Segmenter, SegmenterSettings
-from heads.models.segments.layers import CHANNELS, Stage, jumps, run_stages
+from heads.models.segments.layers import CHANNELS, TcnStage, jumps, run_stages
 
 REFINEMENTS = 3
-BOUNDARY_WEIGHT, BOUNDARY_THRESHOLD = 0.1, 0.5
+BOUNDARY_WEIGHT = 0.1
+BOUNDARY_THRESHOLD = 0.5
 
 
 class Asrf(Segmenter):
@@ -22,9 +23,11 @@ class Asrf(Segmenter):
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        self.stages = nn.ModuleList(Stage(each, self.classes) for each in [self.width, *[self.classes] * REFINEMENTS])
+        self.stages = nn.ModuleList(
+            TcnStage(each, self.classes) for each in [self.width, *[self.classes] * REFINEMENTS]
+        )
         self.first_boundaries = nn.Linear(CHANNELS, 1)
-        self.boundary_stages = nn.ModuleList(Stage(1, 1) for _ in range(REFINEMENTS))
+        self.boundary_stages = nn.ModuleList(TcnStage(1, 1) for _ in range(REFINEMENTS))
 
     def prepare(self, train: Sequence[Example]) -> None:
         super().prepare(train)
@@ -38,7 +41,8 @@ class Asrf(Segmenter):
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         outputs = run_stages(self.stages, rows)
-        logits, boundaries = torch.stack([logits for logits, _ in outputs]), self._boundaries(outputs[0][1])
+        logits = torch.stack([logits for logits, _ in outputs])
+        boundaries = self._boundaries(outputs[0][1])
         wrong = F.cross_entropy(logits.flatten(0, 1), target.repeat(len(logits)), self.get_buffer("class_weights"))
         alike = (-rows.detach().diff(dim=0).norm(dim=1, keepdim=True) / 2).exp()
         unsteady = (jumps(logits, stop_gradient=False) * alike).mean().nan_to_num()

@@ -9,18 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cache.entry import Arrays
+from cache.arrays import Arrays
 from cache.store import FeatureSet
-from data_manifests.options import option
-from heads.data.examples import Batch, Example, join_by_time
+from data_manifests.options import option, with_default
+from heads.data.examples import Batch, Example
+from heads.data.joining import Entries, join_by_time, joined_backbone, mean_features
 from heads.data.roles import Needs
 from heads.models import logo
-from heads.models.base import Head, Preset, Schedule, Standardise
+from heads.models.base import Head, Preset, Schedule, Standardise, Training
 from heads.models.clips import ClipEncoder, ClipSettings
-from heads.models.goat import CLIPS
+from heads.models.goat import LOGO_CLIPS
 from heads.tasks.segments import SegmentSettings, SegmentsTask
 
-ROWS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
+STEPS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
 KEPT_CHANNELS = 32  # at least, under dropout: narrow features have no channels to spare
 BFLOAT16_FROM_ROWS = 256  # with fewer, a CPU spends more on the casts than it saves
 PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "splice": 0.0}
@@ -28,12 +29,12 @@ PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "
 
 @dataclass(frozen=True)
 class SegmenterSettings(ClipSettings, SegmentSettings):
-    epochs: int = option(25, "Passes over the training videos.", least=0, most=1_000_000)
-    lr: float = option(1e-3, "The highest learning rate.", least=0)
-    schedule: Schedule = option("cosine", "How the learning rate changes.")
-    dropout: float = option(0.7, "Share of the input features dropped in training.", least=0, most=0.99)
-    precision: Literal["exact", "fast"] = option("fast", "fast trains in bfloat16 where the hardware gains.")
-    batch_size: int = option(1, "Videos in a step.", least=1)
+    epochs: int = with_default(Training, "epochs", 25)
+    lr: float = with_default(Training, "lr", 1e-3)
+    schedule: Schedule = with_default(Training, "schedule", "cosine")
+    dropout: float = with_default(ClipSettings, "dropout", 0.7)
+    precision: Literal["exact", "fast"] = with_default(Training, "precision", "fast")
+    batch_size: int = with_default(Training, "batch_size", 1)
     stride: int | None = option(None, "Rows averaged into one. [default: by the segments' lengths]", least=1)
     splice: float = option(0.7, "How much of other moments' features is blended in, in training.", least=0, most=1)
     smoothing: float = option(0.15, "Weight of the loss on changes from row to row.", least=0)
@@ -47,7 +48,9 @@ class Segmenter(Head):
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        self.settings, self.width, self.classes = settings, widths["rows"], widths["classes"]
+        self.settings = settings
+        self.width = widths["rows"]
+        self.classes = widths["classes"]
         self.standardise = Standardise(self.width)
         self.dropout = nn.Dropout(min(settings.dropout, max(0, 1 - KEPT_CHANNELS / self.width)))
         self.register_buffer("stride", torch.tensor(settings.stride or 1))
@@ -58,15 +61,22 @@ class Segmenter(Head):
 
     @classmethod
     def needs(cls, settings: SegmenterSettings) -> Needs:
-        return Needs(settings.roles, hold_rows if settings.guide == "none" else _hold_rows_and_clips)
+        return Needs(settings.roles)
+
+    @classmethod
+    def hold(cls, settings: SegmenterSettings, entries: Entries) -> Arrays:
+        if settings.guide == "none":
+            return hold_steps(entries)
+        return join_by_time(entries, LOGO_CLIPS) | hold_steps(entries)
 
     @classmethod
     def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:
         own = ["the paper gives neither its rate of rows nor which labels count as background"]
-        own += ["how GOAT joins a segmenter is our design; the paper gives no method"] * (settings.guide != "none")
+        if settings.guide != "none":
+            own.append("how GOAT joins a segmenter is our design; the paper gives no method")
         return Preset({}, [logo.SELECTION, logo.BFLOAT16, *own, *logo.GUIDES.get(settings.guide, [])])
 
-    def rate_shares(self) -> dict[str, float]:
+    def lr_multipliers(self) -> dict[str, float]:
         return {"encoder.graph.": self.settings.graph_lr}
 
     def gains_from_bfloat16(self, batch: Batch) -> bool:
@@ -84,7 +94,7 @@ class Segmenter(Head):
             self.standardise.fit(example.inputs["rows"] for example in train)
         if self.settings.stride is None:
             edges = [np.flatnonzero(np.diff(example.target, prepend=-1, append=-1)) for example in train]
-            self.stride.fill_(max(1, int(np.median(np.concatenate(list(map(np.diff, edges)))) // ROWS_PER_SEGMENT)))
+            self.stride.fill_(max(1, int(np.median(np.concatenate(list(map(np.diff, edges)))) // STEPS_PER_SEGMENT)))
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         raise NotImplementedError
@@ -98,23 +108,25 @@ class Segmenter(Head):
 
     def predict(self, batch: Batch) -> Tensor:
         """One video's class for each row."""
-        return self._at_every_row(self.run(next(self.videos(batch))[0])[0].softmax(-1), batch).argmax(-1)[None]
+        return self._at_every_step(self.run(next(self.videos(batch))[0])[0].softmax(-1), batch).argmax(-1)[None]
 
     def explain(self, batch: Batch) -> dict[str, Tensor]:
         return self.encoder.explain(batch) if self.encoder else {}
 
     def embed(self, batch: Batch) -> Tensor:
-        return self._at_every_row(self.run(next(self.videos(batch))[0])[1], batch)
+        return self._at_every_step(self.run(next(self.videos(batch))[0])[1], batch)
 
     def videos(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
         """Each video's rows as the network sees them, and their targets."""
-        fused, stride = self.restore(self.encoder(batch)) if self.encoder else None, int(self.stride)
+        fused = self.restore(self.encoder(batch)) if self.encoder else None
+        stride = int(self.stride)
         for video, length in enumerate(batch["length"][:, 0].tolist()):
             first = int(torch.randint(min(stride, length), ())) if self.training else 0
             rows = self.standardise(batch["rows"][video, :length])
             if fused is not None:
                 rows = rows + _stretched(fused[video, batch["present"][video]].float(), length)
-            rows, target = rows[first:], batch["target"][video, first:length]
+            rows = rows[first:]
+            target = batch["target"][video, first:length]
             if stride > 1:
                 rows = F.avg_pool1d(rows.T, stride, ceil_mode=True, count_include_pad=False).T.contiguous()
                 target = target[(torch.arange(len(rows)) * stride + stride // 2).clamp(max=len(target) - 1)]
@@ -123,13 +135,13 @@ class Segmenter(Head):
     def _disturbed(self, rows: Tensor) -> Tensor:
         """Features often fit their training labels far better than new videos. Give them errors to learn from."""
         if self.settings.splice:
-            knots = len(rows) // (ROWS_PER_SEGMENT // 2) + 2
+            knots = len(rows) // (STEPS_PER_SEGMENT // 2) + 2
             share = _stretched(torch.rand(knots, 1, device=rows.device).square(), len(rows)) * self.settings.splice
-            others = torch.randint(len(rows), (knots,), device=rows.device).repeat_interleave(ROWS_PER_SEGMENT // 2)
+            others = torch.randint(len(rows), (knots,), device=rows.device).repeat_interleave(STEPS_PER_SEGMENT // 2)
             rows = rows.lerp(rows[others[: len(rows)]], share)
         return rows * self.dropout(torch.ones_like(rows[:1]))
 
-    def _at_every_row(self, values: Tensor, batch: Batch) -> Tensor:
+    def _at_every_step(self, values: Tensor, batch: Batch) -> Tensor:
         return _stretched(values, len(values) * int(self.stride))[: batch["rows"].shape[1]]
 
 
@@ -137,10 +149,6 @@ def _stretched(rows: Tensor, length: int) -> Tensor:
     return rows if len(rows) == length else F.interpolate(rows.T[None], length, mode="linear")[0].T
 
 
-def hold_rows(entries: Mapping[str, Arrays]) -> Arrays:
-    rows = entries["backbone"]["features"]
-    return {"mean": rows.mean(axis=0, dtype=np.float32), "rows": rows, "length": np.array([len(rows)])}
-
-
-def _hold_rows_and_clips(entries: Mapping[str, Arrays]) -> Arrays:
-    return join_by_time(entries, CLIPS) | hold_rows(entries)
+def hold_steps(entries: Entries) -> Arrays:
+    steps = joined_backbone(entries)["features"]
+    return mean_features(entries) | {"rows": steps, "length": np.array([len(steps)])}

@@ -16,7 +16,8 @@ class DilatedConv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, dilation: int) -> None:
         super().__init__()
-        self.dilation, bound = dilation, (3 * inputs) ** -0.5
+        self.dilation = dilation
+        bound = (3 * inputs) ** -0.5
         self.weight = nn.Parameter(torch.empty(inputs, 3 * outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
 
@@ -42,7 +43,9 @@ class _ThreeTaps(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        (x, weight), step, rows = context.saved_tensors, context.step, len(gradient)
+        (x, weight) = context.saved_tensors
+        step = context.step
+        rows = len(gradient)
         padded = F.pad(gradient, (0, 0, step, step))
         of_taps = torch.cat([padded[2 * step :], gradient, padded[:rows]], dim=1)
         return of_taps @ weight.T, x.T @ of_taps, gradient.sum(0), None
@@ -60,13 +63,14 @@ def add_half_dropped(x: Tensor, branch: Tensor, training: bool) -> Tensor:
 class ResidualLayer(nn.Module):
     def __init__(self, dilation: int) -> None:
         super().__init__()
-        self.spread, self.mix = DilatedConv(CHANNELS, CHANNELS, dilation), nn.Linear(CHANNELS, CHANNELS)
+        self.spread = DilatedConv(CHANNELS, CHANNELS, dilation)
+        self.mix = nn.Linear(CHANNELS, CHANNELS)
 
     def forward(self, x: Tensor) -> Tensor:
         return add_half_dropped(x, self.mix(self.spread(x).relu_()), self.training)
 
 
-class Stage(nn.Module):
+class TcnStage(nn.Module):
     """Gives its logits and the features before them."""
 
     def __init__(self, inputs: int, outputs: int, layers: list[nn.Module] | None = None) -> None:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from heads.models.segments.base import PLAIN, Segmenter, SegmenterSettings
-from heads.models.segments.layers import CHANNELS, DilatedConv, Stage, add_half_dropped, run_stages, stage_loss
+from heads.models.segments.layers import CHANNELS, DilatedConv, TcnStage, add_half_dropped, run_stages, stage_loss
 
-FIRST_LAYERS, REFINEMENTS = 11, 3
+FIRST_LAYERS = 11
+REFINEMENTS = 3
 
 
 class MsTcn(Segmenter):
@@ -18,8 +19,8 @@ class MsTcn(Segmenter):
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        first = Stage(self.width, self.classes, [DualLayer(level) for level in range(FIRST_LAYERS)])
-        self.stages = nn.ModuleList([first, *(Stage(self.classes, self.classes) for _ in range(REFINEMENTS))])
+        first = TcnStage(self.width, self.classes, [DualLayer(level) for level in range(FIRST_LAYERS)])
+        self.stages = nn.ModuleList([first, *(TcnStage(self.classes, self.classes) for _ in range(REFINEMENTS))])
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         logits = torch.stack([logits for logits, _ in run_stages(self.stages, rows)])

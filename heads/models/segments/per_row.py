@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from cache.arrays import Arrays
 from heads.data.examples import Batch, Example
-from heads.data.roles import CLIPS, Needs
+from heads.data.joining import Entries
+from heads.data.roles import CLIP_FEATURES, Needs
 from heads.models.base import Head, Training
 from heads.models.calibration import Calibration
-from heads.models.linear import LinearFit, blocks_of, spread_over_rows
-from heads.models.segments.base import hold_rows
+from heads.models.linear import LinearFit, blocks_of, spread_over_steps
+from heads.models.segments.base import hold_steps
 from heads.tasks.segments import SegmentSettings, SegmentsTask
 
 MAX_FITTED_ROWS = 20_000  # evenly spaced; their neighbours add little
@@ -33,13 +35,17 @@ class PerRow(Head):
 
     @classmethod
     def needs(cls, settings: PerRowSettings) -> Needs:
-        return Needs({"backbone": CLIPS}, hold_rows)
+        return Needs({"backbone": CLIP_FEATURES})
+
+    @classmethod
+    def hold(cls, settings: PerRowSettings, entries: Entries) -> Arrays:
+        return hold_steps(entries)
 
     def prepare(self, train: Sequence[Example]) -> None:
         step = -(-sum(len(each.inputs["rows"]) for each in train) // MAX_FITTED_ROWS)
         rows = np.concatenate([each.inputs["rows"][::step] for each in train], dtype=np.float32)
         labels = [np.asarray(each.target)[::step] for each in train]
-        blocks = spread_over_rows(blocks_of(train), list(map(len, labels)))
+        blocks = spread_over_steps(blocks_of(train), list(map(len, labels)))
         self.calibration.fit(self.linear, rows, np.concatenate(labels), blocks)
 
     def predict(self, batch: Batch) -> Tensor:

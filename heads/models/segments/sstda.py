@@ -15,9 +15,10 @@ from data_manifests.options import option
 from heads.data.examples import Example, collate
 from heads.models.base import Preset, Undoable
 from heads.models.segments.base import PLAIN, Segmenter, SegmenterSettings
-from heads.models.segments.layers import CHANNELS, Stage, run_stages, stage_loss
+from heads.models.segments.layers import CHANNELS, TcnStage, run_stages, stage_loss
 
-STAGES, ADAPTED_STAGES = 4, (1, 2)
+STAGES = 4
+ADAPTED_STAGES = (1, 2)
 ORDERS = sorted(set(itertools.permutations([0, 0, 1, 1])))  # of two source and two target halves
 ENTROPY_WEIGHT = 0.055
 FRAME_RAMP, ORDER_RAMP = 0.1, 0.08  # how far the 50Salads recipe's 2,000 steps get along its two ramps
@@ -35,8 +36,11 @@ class Sstda(Segmenter):
 
     def __init__(self, settings: SstdaSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
-        self.stages = nn.ModuleList(Stage(each, self.classes) for each in [self.width, *[self.classes] * (STAGES - 1)])
-        self.frame_domain, self.half_order = _classifier(CHANNELS, 2), _classifier(4 * CHANNELS, len(ORDERS))
+        self.stages = nn.ModuleList(
+            TcnStage(each, self.classes) for each in [self.width, *[self.classes] * (STAGES - 1)]
+        )
+        self.frame_domain = _classifier(CHANNELS, 2)
+        self.half_order = _classifier(4 * CHANNELS, len(ORDERS))
 
     @classmethod
     def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:

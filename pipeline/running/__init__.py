@@ -1,0 +1,1 @@
+"""The one runner: decoded frames in, cache entries out."""

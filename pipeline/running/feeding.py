@@ -1,0 +1,230 @@
+"""Threads that each drive a decoding process, once for all stages, and queue the rows ahead of the networks."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cache.arrays import Arrays
+from cache.identity.digests import Stamp
+from cache.identity.fingerprints import file_key
+from cache.recipe import Source
+from cache.store import Cache, FeatureSet
+from data_manifests import InputError
+from pipeline.copies.fingerprinting import THUMBNAIL, frames_to_take, take_fingerprint
+from pipeline.sampling import Part, Steps, nearest_steps
+from pipeline.stages import Stage
+from pipeline.video.base import VideoError, View
+from pipeline.video.opening import Video, close_idle_files, open_video
+
+
+@dataclass(eq=False)
+class Job:
+    """One source, and the stages that lack an entry for it, upstream first."""
+
+    ids: list[str]
+    path: Path
+    stamp: Stamp
+    source: Source
+    stages: list[Stage]
+    imported: Mapping[str, Source]  # by handle, the row's source in each import that a stage reads
+    takes_fingerprint: bool = False  # of its whole file
+    abandoned: threading.Event = field(default_factory=threading.Event)
+
+    def source_in(self, features: FeatureSet) -> Source | None:
+        """None for an import that lacks this video."""
+        return self.imported.get(features.handle) if features.imported else self.source
+
+
+@dataclass(frozen=True)
+class Opened:
+    job: Job
+    rows: dict[Stage, Steps]  # of the stages that look at frames
+    placed: dict[Stage, Arrays]  # for a stage that is placed by its upstream, that one's arrays, step for step
+
+
+@dataclass(frozen=True)
+class DecodedStep:
+    job: Job
+    stage: Stage
+    index: int
+    frames: list[np.ndarray]  # shared with the rows that overlap this one
+    upstream: Arrays = field(default_factory=dict)  # if the frames are an upstream's rows, their times
+
+
+@dataclass(frozen=True)
+class WholeEntries:
+    job: Job
+    stage: Stage
+    entries: dict[str, Arrays]  # by the option that names each
+
+
+@dataclass(frozen=True)
+class Closed:
+    job: Job
+    failure: str | None
+
+
+Message = Opened | DecodedStep | WholeEntries | Closed
+
+
+class Feeder:
+    """Iterates over each job's messages in order. Different jobs' messages interleave."""
+
+    def __init__(self, jobs: list[Job], cache: Cache, workers: int, rows_ahead: int) -> None:
+        self._jobs = jobs
+        self._waiting = iter(jobs)
+        self._cache = cache
+        self._messages: queue.Queue[Message | BaseException] = queue.Queue(rows_ahead)
+        self._stopped = threading.Event()
+        self._threads_each = max(1, workers // len(jobs))
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(min(workers, len(jobs)))]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopped.set()
+        for thread in self._threads:
+            thread.join(timeout=1)
+        close_idle_files()
+
+    def __iter__(self) -> Iterator[Message]:
+        open_jobs = len(self._jobs)
+        while open_jobs:
+            message = self._messages.get()
+            if isinstance(message, BaseException):
+                raise message
+            open_jobs -= isinstance(message, Closed)
+            yield message
+
+    def _work(self) -> None:
+        try:
+            for job in self._waiting:
+                if self._stopped.is_set():
+                    return
+                self._put(Closed(job, self._feed(job)))
+        except BaseException as error:
+            self._put(error)
+
+    def _feed(self, job: Job) -> str | None:
+        try:
+            with closing(_decode(job, self._cache, self._threads_each)) as messages:
+                for message in messages:
+                    if self._stopped.is_set() or job.abandoned.is_set():
+                        return None
+                    self._put(message)
+        except (VideoError, InputError, OSError) as error:
+            return str(error)
+        return None
+
+    def _put(self, message: Message | BaseException) -> None:
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                return self._messages.put(message, timeout=0.1)
+        return None
+
+
+class _StepAssembler:
+    """Holds a stage's frames only until the last row that needs them is complete."""
+
+    def __init__(self, rows: Steps, view: View) -> None:
+        self.view = view
+        self.wanted = set(np.unique(rows.frames).tolist())
+        self._rows = rows.frames
+        self._next = 0
+        self._last_needed = rows.frames.max(axis=1)
+        self._first_still_needed = np.minimum.accumulate(rows.frames.min(axis=1)[::-1])[::-1]
+        self._held: dict[int, np.ndarray] = {}
+
+    def add(self, number: int, pixels: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
+        self._held[number] = pixels
+        while self._next < len(self._rows) and self._last_needed[self._next] <= number:
+            oldest = self._first_still_needed[self._next]
+            self._held = {held: frame for held, frame in self._held.items() if held >= oldest}
+            yield self._next, [self._held[needed] for needed in self._rows[self._next].tolist()]
+            self._next += 1
+
+
+def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, None]:
+    thumbnails: dict[int, np.ndarray] = {}
+    with open_video(job.path, job.stamp, job.source, threads) as video:
+        part = Part.of(video.edges, job.source.start, job.source.end)
+        rows = {stage: stage.sampling.rows(part) for stage in job.stages if not stage.reads_entries}
+        placed = {}
+        for stage in rows:
+            if stage.placed_by:
+                arrays = read_boxes(cache, stage.placed_by, job.source_in(stage.placed_by))
+                nearest = np.unique(nearest_steps(arrays["times"], rows[stage].times.mean(axis=1)))
+                placed[stage] = {name: array[nearest] for name, array in arrays.items()}
+                rows[stage] = part.rows(part.frames_at(arrays["times"][nearest].mean(axis=1))[:, None])
+            elif stage.in_step_with in rows:
+                rows[stage] = rows[stage.in_step_with]
+        yield Opened(job, rows, placed)
+
+        for stage in job.stages:
+            if stage.reads_entries:
+                yield WholeEntries(job, stage, _whole_entries(job, cache, stage))
+            elif stage.read_as_frames:
+                yield from _windows_of_upstream(job, cache, stage, rows[stage].frames - part.numbers[0])
+        rows = {stage: own for stage, own in rows.items() if not stage.read_as_frames}
+        assemblers = {stage: _StepAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in rows}
+        wanted: dict[View, np.ndarray] = {}
+        for stage, assembler in assemblers.items():
+            wanted[assembler.view] = np.union1d(wanted.get(assembler.view, rows[stage].frames[0]), rows[stage].frames)
+        for number, rendered in _frames(video, wanted, thumbnails if job.takes_fingerprint else None):
+            for stage, assembler in assemblers.items():
+                if number in assembler.wanted:
+                    for index, frames in assembler.add(number, rendered[assembler.view]):
+                        yield DecodedStep(job, stage, index, frames)
+        fingerprint = take_fingerprint(video, thumbnails) if job.takes_fingerprint else None
+    if fingerprint:  # only now is it sure that the file did not change meanwhile
+        cache.fingerprints.write(file_key(job.source), fingerprint)
+
+
+def _frames(
+    video: Video, wanted: dict[View, np.ndarray], thumbnails: dict[int, np.ndarray] | None
+) -> Iterator[tuple[int, dict[View, np.ndarray]]]:
+    """Adds to `thumbnails` those of the fingerprint's frames that are decoded anyway."""
+    if not wanted:
+        return
+    if thumbnails is None:
+        yield from video.frames(wanted)
+        return
+    on_the_way = np.intersect1d(frames_to_take(video), np.concatenate(list(wanted.values())))
+    with_thumbnails = wanted | {THUMBNAIL: np.union1d(wanted.get(THUMBNAIL, on_the_way), on_the_way)}
+    for number, rendered in video.frames(with_thumbnails):
+        if number in on_the_way:
+            thumbnails[number] = rendered[THUMBNAIL]
+        yield number, rendered
+
+
+def read_boxes(cache: Cache, features: FeatureSet, source: Source | None) -> Arrays:
+    arrays = cache.read(features, source) if source and cache.holds(features.recipe, source) else {}
+    if "boxes" not in arrays:
+        raise InputError(f"{features.name} has no boxes for it")
+    return arrays
+
+
+def _whole_entries(job: Job, cache: Cache, stage: Stage) -> dict[str, Arrays]:
+    entries = {}
+    for wanted, features in zip(stage.extractor.upstreams(), stage.features.upstreams, strict=True):
+        source = job.source_in(features)
+        if not source or not cache.holds(features.recipe, source):
+            raise InputError(f"{features.name} has no entry for it")
+        entries[wanted.option] = cache.read(features, source)
+    return entries
+
+
+def _windows_of_upstream(job: Job, cache: Cache, stage: Stage, windows: np.ndarray) -> Iterator[DecodedStep]:
+    assert stage.read_as_frames
+    for index, window in enumerate(windows):
+        arrays = cache.read(stage.features.upstreams[0], job.source, [stage.read_as_frames, "times"], window)
+        yield DecodedStep(job, stage, index, list(arrays[stage.read_as_frames]), {"times": arrays["times"][None]})

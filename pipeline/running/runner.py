@@ -1,0 +1,299 @@
+"""The one loop that turns decoded rows into cache entries, for any stages."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from cache.entry import EntryWriter, NotFinite
+from cache.store import Cache, DamagedEntry
+from pipeline.extractors.base import Arrays, Batch, Compute
+from pipeline.hardware.devices import (
+    batch_size_for,
+    inference_thread_count,
+    inference_threads,
+    is_out_of_memory,
+    pick_device,
+    stacked,
+    usable_cores,
+    working_on,
+)
+from pipeline.running.feeding import Closed, DecodedStep, Feeder, Job, Message, Opened, WholeEntries
+from pipeline.running.progress import ExtractionProgress
+from pipeline.running.summary import ExtractionSummary
+from pipeline.sampling import Steps
+from pipeline.stages import Stage
+
+log = logging.getLogger("groupact")
+MAX_WORKERS_FOR_CPU = 8
+MAX_WORKERS_FOR_GPU = 32
+WRITERS = 4  # entries that are synced at once, beside the networks
+FINISHED_EARLY = 32  # batches that may wait behind a slower one
+
+
+class Engine:
+    """Some stages on one device. It keeps their networks loaded from one list of jobs to the next."""
+
+    def __init__(
+        self, stages: list[Stage], cache: Cache, device: str | None, batch_size: int | None, workers: int | None
+    ) -> None:
+        cpu_only = all(stage.extractor.cpu_only for stage in stages)
+        self.cache = cache
+        self._device = pick_device("cpu" if cpu_only else device)
+        self._sizes = {
+            each: batch_size or batch_size_for(self._device, each.extractor.gpu_batch_size) for each in stages
+        }
+        most_workers = MAX_WORKERS_FOR_CPU if self._device.type == "cpu" else MAX_WORKERS_FOR_GPU
+        self._workers = workers or min(usable_cores(), most_workers)
+        self._computes = dict[Stage, Compute]()
+
+    def load(self) -> None:
+        with working_on(self._device):
+            self._computes = self._computes or {stage: stage.extractor.load(self._device) for stage in self._sizes}
+
+    def run(self, jobs: list[Job], summary: ExtractionSummary) -> None:
+        device, ahead = self._device, 2 * inference_thread_count(self._device)  # batches
+        with Feeder(jobs, self.cache, self._workers, ahead * max(self._sizes.values())) as feeder:
+            self.load()  # while the first videos are decoded
+            with (
+                working_on(device),
+                ExtractionProgress(jobs, self.cache.root, str(device)) as progress,
+                inference_threads(device) as network_threads,
+                ThreadPoolExecutor(WRITERS) as disk,
+            ):
+                runner = _Runner(
+                    self.cache,
+                    device,
+                    self._computes,
+                    self._sizes,
+                    network_threads,
+                    disk,
+                    ahead,
+                    self._workers,
+                    progress,
+                    summary,
+                )
+                try:
+                    runner.consume(feeder)
+                finally:
+                    for work in runner.work.values():
+                        work.discard()
+
+
+@dataclass
+class _Work:
+    """A video in flight."""
+
+    rows: dict[Stage, Steps]
+    writers: dict[Stage, EntryWriter]  # of the entries that are not committed yet
+    upstream_steps: dict[Stage, deque[Arrays]] = field(default_factory=lambda: defaultdict(deque))  # by reader
+    waiting: dict[Stage, deque[DecodedStep]] = field(default_factory=lambda: defaultdict(deque))  # for those
+    counts: dict[Stage, list[int]] = field(default_factory=lambda: defaultdict(list))
+    decoded: bool = False
+
+    def pieces_left(self, stage: Stage) -> int:
+        """Time steps; or for a stage that gives all of its own at once, one or none."""
+        written = self.writers[stage].rows
+        if stage.reads_entries:
+            return 0 if written else 1
+        return len(self.rows[stage].times) - written
+
+    def discard(self) -> None:
+        for writer in self.writers.values():
+            writer.discard()
+
+
+_Item = tuple[DecodedStep, Arrays]  # a time step's frames, and that step of its upstream
+
+
+@dataclass
+class _Runner:
+    cache: Cache
+    device: torch.device
+    computes: Mapping[Stage, Compute]
+    batch_sizes: dict[Stage, int]
+    network_threads: Executor
+    disk: Executor
+    batches_ahead: int
+    workers: int
+    progress: ExtractionProgress
+    summary: ExtractionSummary
+    work: dict[Job, _Work] = field(default_factory=dict)
+    filling: dict[tuple[Stage, tuple[int, ...]], list[_Item]] = field(default_factory=dict)  # by frame shape
+    running: deque[tuple[list[DecodedStep] | WholeEntries, Future[Arrays]]] = field(default_factory=deque)
+    committing: deque[Future[None]] = field(default_factory=deque)
+
+    def consume(self, feeder: Feeder) -> None:
+        for message in feeder:
+            self._take(message)
+            while len(pending := [future for _, future in self.running if not future.done()]) > self.batches_ahead:
+                wait(pending, return_when=FIRST_COMPLETED)
+            while self._should_collect():
+                self._collect()
+        while self.filling or self.running:
+            if self.running:
+                self._collect()
+            else:  # upstream first, since its results may fill the others' batches
+                self._submit(min(self.filling, key=lambda key: len(key[0].lineage())))
+        for future in self.committing:
+            future.result()
+
+    def _take(self, message: Message) -> None:
+        if isinstance(message, Opened):
+            self._open(message)
+        elif isinstance(message, Closed):
+            self._close(message.job, message.failure)
+        elif message.job not in self.work:  # it has failed
+            return
+        elif isinstance(message, WholeEntries):
+            batch = Batch(np.zeros(0, np.uint8), np.zeros(0, int), {}, message.entries)
+            self.running.append((message, self.network_threads.submit(self.computes[message.stage], batch)))
+        else:
+            self.work[message.job].waiting[message.stage].append(message)
+            self._release(message.job, message.stage)
+
+    def _should_collect(self) -> bool:
+        if not self.running:
+            return False
+        _, oldest = self.running[0]
+        return oldest.done() or len(self.running) > self.batches_ahead + FINISHED_EARLY
+
+    def _open(self, opened: Opened) -> None:
+        job = opened.job
+        writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
+        work = self.work[job] = _Work(opened.rows, writers)
+        self.progress.opened({stage: work.pieces_left(stage) for stage in job.stages})
+        stored = dict(opened.placed)
+        for stage in job.stages:
+            if stage.in_step_with and stage.in_step_with not in job.stages:
+                try:
+                    stored[stage] = self.cache.read(stage.in_step_with.features, job.source)
+                except DamagedEntry as error:
+                    self._fail(job, f"{error} Run the command again.")
+                    return
+        for stage, arrays in stored.items():
+            work.upstream_steps[stage] = deque(_split(arrays, len(arrays["times"])))
+
+    def _close(self, job: Job, failure: str | None) -> None:
+        if failure:
+            self._fail(job, failure)
+        elif job in self.work:
+            self.work[job].decoded = True
+            self._commit_finished(job)
+
+    def _release(self, job: Job, stage: Stage) -> None:
+        """Move the rows whose upstream row is ready into a batch."""
+        work = self.work[job]
+        waiting = work.waiting[stage]
+        upstream_steps = work.upstream_steps[stage]
+        step_for_step = stage.in_step_with or stage.placed_by
+        while waiting and (upstream_steps or not step_for_step):
+            row = waiting.popleft()
+            key = (stage, (len(row.frames), *row.frames[0].shape))
+            self.filling.setdefault(key, []).append((row, upstream_steps.popleft() if step_for_step else row.upstream))
+            if len(self.filling[key]) >= self.batch_sizes[stage]:
+                self._submit(key)
+        shapes = [key for key in self.filling if key[0] is stage]
+        if len(shapes) > self.workers:  # more sizes than open videos: the oldest may never fill
+            self._submit(shapes[0])
+
+    def _submit(self, key: tuple[Stage, tuple[int, ...]]) -> None:
+        items = [item for item in self.filling.pop(key) if item[0].job in self.work]
+        if items:
+            numbers = np.stack([self.work[row.job].rows[row.stage].frames[row.index] for row, _ in items])
+            future = self.network_threads.submit(self._compute, key[0], items, numbers)
+            self.running.append(([row for row, _ in items], future))
+
+    def _compute(self, stage: Stage, items: list[_Item], frame_numbers: np.ndarray) -> Arrays:
+        """In one of the network threads. Running out of memory halves this batch, and the stage's later ones."""
+        if len(items) <= self.batch_sizes[stage]:
+            frames = stacked([row.frames for row, _ in items], self.device)
+            try:
+                return self.computes[stage](Batch(frames, frame_numbers, _joined([arrays for _, arrays in items])))
+            except RuntimeError as error:
+                if len(items) == 1 or not is_out_of_memory(error):
+                    raise
+            self.batch_sizes[stage] = min(self.batch_sizes[stage], len(items) // 2)
+            log.info(f"{stage.features.name} ran out of memory; going on with --batch-size {self.batch_sizes[stage]}.")
+        size = self.batch_sizes[stage]
+        parts = [slice(first, first + size) for first in range(0, len(items), size)]
+        return _joined([self._compute(stage, items[part], frame_numbers[part]) for part in parts])
+
+    def _collect(self) -> None:
+        asked, future = self.running.popleft()
+        if isinstance(asked, WholeEntries):
+            self._store(asked.job, asked.stage, future.result())
+            return
+        for row, arrays in zip(asked, _split(future.result(), len(asked)), strict=True):
+            if row.job in self.work:
+                planned = self.work[row.job].rows[row.stage]
+                first = row.index * planned.steps_per_item
+                times = planned.times[first : first + planned.steps_per_item]
+                kept = {name: array[: len(times)] for name, array in arrays.items()}
+                self._store(row.job, row.stage, kept | {"times": times})
+
+    def _store(self, job: Job, stage: Stage, arrays: Arrays) -> None:
+        if job not in self.work:
+            return
+        work = self.work[job]
+        if not len(arrays["times"]):
+            self._fail(job, f"{stage.features.name} gave no time steps for it")
+            return
+        left = work.pieces_left(stage)
+        try:
+            work.writers[stage].append(arrays)
+        except NotFinite as error:
+            self._fail(job, f"{error}; check the weights, or try --precision exact")
+            return
+        if (counted := stage.extractor.counts(arrays)) is not None:
+            work.counts[stage] += counted.tolist()
+        self.progress.stored(stage, left - work.pieces_left(stage), sum(array.nbytes for array in arrays.values()))
+        for reader in job.stages:
+            if reader.in_step_with is stage:
+                work.upstream_steps[reader].append(arrays)
+                self._release(job, reader)
+        self._commit_finished(job)
+
+    def _commit_finished(self, job: Job) -> None:
+        """Nothing is committed until the decoder has vouched for the whole video."""
+        work = self.work[job]
+        if not work.decoded:
+            return
+        finished = [stage for stage in work.writers if not work.pieces_left(stage)]
+        for stage in finished:
+            self.committing.append(self.disk.submit(work.writers.pop(stage).commit))
+            while self.committing and (len(self.committing) > 2 * WRITERS or self.committing[0].done()):
+                self.committing.popleft().result()
+            self.summary.of(stage).computed += len(job.ids)
+            self.summary.of(stage).counts += work.counts[stage]
+        if not work.writers:
+            del self.work[job]
+            self.progress.finished()
+
+    def _fail(self, job: Job, reason: str) -> None:
+        if job.abandoned.is_set():
+            return
+        job.abandoned.set()
+        self.summary.failures |= {
+            id: reason if id == job.path.as_posix() else f"{job.path}: {reason}" for id in job.ids
+        }
+        work = self.work.pop(job, None)
+        unfinished = list(work.writers) if work else job.stages
+        for stage in unfinished:
+            self.cache.note_failure(stage.features.recipe, job.source, reason)
+        if work:
+            work.discard()
+        self.progress.failed({stage: work.pieces_left(stage) for stage in unfinished} if work else {})
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([arrays[name] for arrays in parts]) for name in parts[0]}
+
+
+def _split(arrays: Arrays, parts: int) -> list[Arrays]:
+    pieces = zip(*(np.split(array, parts) for array in arrays.values()), strict=True)
+    return [dict(zip(arrays, piece, strict=True)) for piece in pieces]

@@ -1,0 +1,1 @@
+"""What the `pipe` and `heads` commands share at a terminal."""
