@@ -89,7 +89,7 @@ def closeness_to_flow(run: Path, view: CacheView) -> float:
     for example, batch in zip(examples, batches(examples, 1, torch.device("cpu")), strict=True):
         attention = model.head.guided(model.head.encode(batch)[1]).mean(0)[0]
         flow = view.read(view.find("flow"), example.id)["magnitude"][
-            example.stream.draw.pick(example.stream.rows, None)
+            example.stream.draw.pick(example.stream.steps, None)
         ]
         flow = F.adaptive_avg_pool2d(torch.from_numpy(flow).float(), attention.shape[-2:])
         cosines.append(F.cosine_similarity(attention.flatten(1), flow.flatten(1)))

@@ -14,12 +14,16 @@ class Row:
     megabytes: float | None = None  # the command's peak
 
     def __str__(self) -> str:
-        ours = [each for each in (self.python, self.command) if each]
-        ratios = "; ".join(
-            f"{self.baseline_seconds / each:.{1 + (self.baseline_seconds < 2 * each)}f}" for each in ours
-        )
-        cells = [self.work, "; ".join(map(_time, ours)), f"{_time(self.baseline_seconds)}, {self.baseline}", ratios]
-        return f"| {' | '.join([*cells, self.share, f'{self.megabytes:,.0f} MB' if self.megabytes else ''])} |"
+        ours = [self.python, self.command]
+        times = [_time(each) if each else "" for each in ours]
+        ratios = [_ratio(self.baseline_seconds / each) if each else "" for each in ours]
+        baseline = f"{_time(self.baseline_seconds)}, {self.baseline}"
+        memory = f"{self.megabytes:,.0f} MB" if self.megabytes else ""
+        return f"| {' | '.join([self.work, *times, baseline, *ratios, self.share, memory])} |"
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio < 2 else f"{ratio:.1f}"
 
 
 def _time(seconds: float) -> str:

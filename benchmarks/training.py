@@ -39,7 +39,7 @@ def heads(shared: Path, folder: Path) -> Iterator[Row]:
             folder, "heads", "train", head, "--backbone", backbone, "--epochs", 1, "--out", head
         )
         share = f"{flops / ours / rates[precision]:.0%} of {rates[precision] / 1e9:.0f} GFLOP/s"
-        work = f"`{head}` epoch (the command with one: {whole:.1f} s)"
+        work = f"`{head}` epoch (a whole command with one epoch: {whole:.1f} s)"
         yield Row(work, ours, None, "plain settings", _epoch(view, head, plain, folder)[0], share, peak)
     for head in ("goat", "flaming", "mstcn"):
         bare = f"import safetensors.torch; safetensors.torch.load_file('{head}/model.safetensors')"

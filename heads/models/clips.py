@@ -32,7 +32,7 @@ class ClipSettings(Training):
     graphs: int = option(4, "Relation graphs, whose outputs are summed.", least=1, most=256)
     relation_width: int = option(32, "Width in which two actors are compared.", least=1, most=8192)
     reach: float = option(0.2, "Actors further apart than this, in frame widths and heights, share no edge.", least=0)
-    graph_lr: float = option(1.0, "The share of lr for the relation graphs.", least=0)
+    graph_lr: float = option(1.0, "Multiplies lr for the relation graphs.", least=0)
     layers: int = option(2, "Temporal fusion layers.", least=1, most=64)
     heads: int = option(4, "Attention heads.", least=1)
     norm: Literal["layer", "clips"] = option("layer", "clips is the authors' batch norm over 540 clip positions.")

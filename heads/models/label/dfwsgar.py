@@ -43,7 +43,7 @@ class DfwsgarSettings(PoolSettings):
     batch_size: int = with_default(Training, "batch_size", 4)
     precision: Literal["exact", "fast"] = with_default(Training, "precision", "fast")
     finetune: bool = option(False, "Train the whole backbone too, from the videos.")
-    backbone_lr: float = option(0.1, "The share of lr for the backbone's stages, if any run.", least=0)
+    backbone_lr: float = option(0.1, "Multiplies lr for the backbone's stages, if any run.", least=0)
     frames: int = option(DEFAULT_FRAMES, "Frames read from each clip; fewer if fewer are cached.", least=1, most=4096)
     sampling: Literal["segments", "random"] = option("segments", "How training draws them if more are cached.")
     standardise: bool = option(True, "Standardise the last maps' channels by the training set.")

@@ -22,7 +22,7 @@ STREAM_WIDTH = 256
 @dataclass(frozen=True)
 class ActionNetSettings(ScoreSettings):
     actor_stream: bool = option(True, "Also read the mean of each key frame's actors.")
-    regressor_lr: float = option(1.0, "The share of lr for the last two layers.", least=0)
+    regressor_lr: float = option(1.0, "Multiplies lr for the last two layers.", least=0)
 
     @property
     def roles(self) -> dict[str, Role]:
