@@ -37,11 +37,11 @@ def gather_videos(folder: Path, footage: Path | None) -> list[str]:
         return [Path(shutil.copy(video, folder)).name for video in sorted(footage.iterdir())[: VIDEOS + 1]]
     import numpy as np
 
-    from heads.demo.videos import TEAM_SIZE, write_routine
+    from heads.demo.videos import Routine
 
     names = [f"{number}.mp4" for number in range(VIDEOS + 1)]
     for number, name in enumerate(names):
-        write_routine(folder / name, number % TEAM_SIZE, np.random.default_rng(number))
+        Routine.at_random(np.random.default_rng(number)).write(folder / name, seconds=2)
     return names
 
 
@@ -71,7 +71,8 @@ def main() -> None:
         run("pipe", "extract-i3d", "--clips", "1", *weights)
         run("pipe", "extract-boxes", "--clips", "1", "--short-side", "320")
         summary = run("pipe", "extract-actors", "--clips", "1")
-        run("heads", "train", "goat", "--backbone", "i3d", "--epochs", "3", "--out", "run")
+        run("pipe", "extract-group", "--every", "4")
+        run("heads", "train", "goat", "--backbone", "i3d+group", "--epochs", "3", "--out", "run")
         (answer,) = json.loads(run("heads", "predict", "run", new, "--overlay", "scored.mp4", "--json"))
 
         assert f"nobody in 0 of {VIDEOS}" in summary, summary

@@ -14,7 +14,7 @@ from cache.view import CacheView
 from data_manifests import Manifest, Row
 from data_manifests.media.frame_folders import frame_names
 from pipeline.extraction import extract
-from pipeline.extractors import Boxes
+from pipeline.extractors import Actors, Boxes
 
 MATCHING_IOU = 0.5
 
@@ -46,6 +46,16 @@ def detect(frames: list[Path], detector: Boxes, device: str | None = None) -> li
     return [entry["boxes"][entry["valid"]] for entry in entries]
 
 
+def kept_players(frames: list[Path]) -> list[np.ndarray]:
+    """The actors' boxes at the defaults, from each frame's whole clip. Its one key frame is the annotated one."""
+    rows = [Row(number, str(frame), str(frame.parent.absolute()), fps=25) for number, frame in enumerate(frames)]
+    with tempfile.TemporaryDirectory() as folder:
+        view = CacheView(Manifest(Path(folder, "manifest.csv"), rows), Cache(folder))
+        extract(view, {"actors": Actors()})
+        entries = [view.read(view.require("actors"), row.id) for row in rows]
+    return [entry["boxes"][entry["valid"]] for entry in entries]
+
+
 def best_overlaps(wanted: list[np.ndarray], found: list[np.ndarray]) -> np.ndarray:
     """For each wanted box of each frame, its highest intersection over union with a found one."""
     pairs = zip(map(torch.from_numpy, wanted), map(torch.from_numpy, found), strict=True)
@@ -59,5 +69,8 @@ def recall(shared: Path, folder: Path) -> Iterator[str]:
     for what, found in [("all boxes", fast), ("the 8 most confident", [boxes[:8] for boxes in fast])]:
         hits = best_overlaps(truth, found) >= MATCHING_IOU
         yield f"{what}: {hits.sum()} of {len(hits)} players ({hits.mean():.0%}) in {len(players)} frames"
+    kept = kept_players(list(players))
+    found, right = (best_overlaps(*pair) >= MATCHING_IOU for pair in ((truth, kept), (kept, truth)))
+    yield f"actors: {found.sum()} of {len(found)} players; {right.sum()} of the {len(right)} who are kept are players"
     yield f"boxes for each frame: {np.mean([len(boxes) for boxes in fast]):.1f}"
     yield f"mean overlap of exact's boxes with fast's: {best_overlaps(exact, fast).mean():.3f}"

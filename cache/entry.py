@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import xxhash
 
-from cache.arrays import Arrays
+from cache.arrays import Arrays, StepChoice
 from cache.files import atomic_path
 from cache.recipe import Recipe, Source
 from cache.repeats import distinct_steps, may_have_repeats
@@ -26,8 +26,6 @@ BLOCK_BYTES = 1 << 20  # rows are checksummed in blocks of about this size
 SPOOL_BYTES = 1 << 22  # rows beyond this wait on disk, so that memory does not grow with the video
 FLOAT16_EXPONENT = 0x7C00
 HDF5_FORMAT = ("v110", "v110")  # a format whose own metadata carries checksums
-
-StepChoice = slice | np.ndarray  # a range, or row numbers in any order
 
 
 class CorruptFile(Exception):

@@ -26,7 +26,11 @@ class Packed:
 
 def pack(view: CacheView, handles: Sequence[str], out: Path) -> Packed:
     """Every copy is checked. The manifest is written last, so the same command finishes a pack that was stopped."""
-    wanted = list(map(view.require, handles))
+    named = list(map(view.require, handles))
+    # Heads read the tracks behind a group's measures too: as GOAT's actors, and to say who was late.
+    tracks = [each.upstreams[0] for each in named if each.recipe.extractor == "group"]
+    whole_tracks = [each for each in tracks if not view.missing(each, view.manifest.rows)]
+    wanted = {each.handle: each for each in [*named, *whole_tracks]}.values()
     manifest = view.manifest
     if (
         out.is_file()

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cache.arrays import Arrays
-from cache.entry import FORMAT_VERSION, CorruptFile, EntryWriter, StepChoice, check_entry, format_of, read_entry
+from cache.arrays import Arrays, StepChoice
+from cache.entry import FORMAT_VERSION, CorruptFile, EntryWriter, check_entry, format_of, read_entry
 from cache.files import (
     TEMPORARY,
     again_if_replaced,
@@ -70,7 +70,7 @@ class FeatureSet:
             fields["upstreams"] = [only]
         fields["upstreams"] = tuple(map(cls.from_json, fields.get("upstreams", [])))
         fields["recipe"] = Recipe.from_json(saved["recipe"])
-        return _with_true_first_frame(cls(**fields))
+        return _with_rule_for_people(_with_true_first_frame(cls(**fields)))
 
 
 def _with_true_first_frame(features: FeatureSet) -> FeatureSet:
@@ -81,6 +81,14 @@ def _with_true_first_frame(features: FeatureSet) -> FeatureSet:
     first = features.recipe.settings["first"]
     command = features.command.replace(f"--first {asked}", f"--first {first}")
     return replace(features, command=command, options=features.options | {"first": first})
+
+
+def _with_rule_for_people(features: FeatureSet) -> FeatureSet:
+    """Format 1 had no --people. Its actors were always the most confident."""
+    if features.recipe.extractor != "actors" or not features.options or "people" in features.options:
+        return features
+    options = features.options | {"people": "confident"}
+    return replace(features, command=f"{features.command} --people confident", options=options)
 
 
 SourceKeys = Callable[[FeatureSet], Set[str]]  # of the sources under which it would hold a manifest's rows

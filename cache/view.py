@@ -1,13 +1,13 @@
 """A manifest's view of a cache: features by name and id, and export."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
 from cache import with_paths
-from cache.arrays import Arrays
-from cache.entry import StepChoice
+from cache.arrays import Arrays, StepChoice, StoredEntry
 from cache.files import atomic_path, sweep_temporaries
 from cache.identity.import_records import ManifestImports
 from cache.identity.sources import find_sources
@@ -81,6 +81,9 @@ class CacheView:
         except DamagedEntry as error:
             remedy = f"It was for {id!r}; make it again with `{self.command(features.command)}`."
             raise DamagedEntry(f"{error} {remedy}") from None
+
+    def entry(self, features: FeatureSet, id: str) -> StoredEntry:
+        return StoredEntry(partial(self.read, features, id))
 
     def command(self, command: str) -> str:
         """A command with this view's manifest and cache, ready to paste."""

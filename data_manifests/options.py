@@ -1,10 +1,11 @@
 """Settings dataclasses that users fill in as text: flags, `--set OPTION=VALUE` and saved JSON."""
 
 import dataclasses
+import functools
 import math
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from data_manifests.errors import InputError
 
@@ -27,12 +28,14 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def parse_assignments(assignments: Iterable[str], option_name: str = "--set") -> dict[str, str]:
+def parse_assignments(
+    assignments: Iterable[str], option_name: str = "--set", form: str = "OPTION=VALUE"
+) -> dict[str, str]:
     pairs = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals:
-            raise InputError(f"{option_name} {assignment}: write it as OPTION=VALUE.")
+            raise InputError(f"{option_name} {assignment}: write it as {form}.")
         pairs[name.strip().replace("-", "_")] = value.strip()
     return pairs
 
@@ -42,8 +45,11 @@ class Options:
     """Converts each field to its annotated type and checks its bounds, so equal settings compare equal."""
 
     def __post_init__(self) -> None:
+        own_type: type = type(self)
         for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+            object.__setattr__(
+                self, field.name, _checked(field, _types_of(own_type)[field.name], getattr(self, field.name))
+            )
 
     @classmethod
     def option_names(cls) -> list[str]:
@@ -57,8 +63,13 @@ class Options:
                 raise InputError(f"{owner} has no option {name!r}. Its options: {known}.")
 
 
-def _checked(field: dataclasses.Field[Any], given: Any) -> Any:
-    kind: Any = field.type
+@functools.cache
+def _types_of(options_type: type) -> dict[str, Any]:
+    """Under `from __future__ import annotations`, a field's own type is only text."""
+    return get_type_hints(options_type)
+
+
+def _checked(field: dataclasses.Field[Any], kind: Any, given: Any) -> Any:
     if isinstance(kind, types.UnionType):  # only `X | None` occurs
         if given is None:
             return None

@@ -8,15 +8,17 @@ from dataclasses import replace
 
 from cache.files import sweep_temporaries
 from cache.identity.fingerprints import file_key
+from cache.store import FeatureSet
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import bullet_list, count, some
-from pipeline.extractors import Extractor
+from pipeline.extractors import EXTRACTORS, Extractor
 from pipeline.running.feeding import Job
 from pipeline.running.summary import ExtractionSummary, StageSummary
-from pipeline.stages import Stage, plan_stages
+from pipeline.stages import Stage, plan_stages, restore_stage
 
 log = logging.getLogger("groupact")
+MADE_ON_DEMAND = ("tracks", "group")
 
 
 def extract(
@@ -35,6 +37,20 @@ def extract(
     require_videos(view)
     stages = plan_stages(extractors, view)
     return run_stages(view, stages, device=device, batch_size=batch_size, workers=workers, ray=ray)
+
+
+def find_or_make(view: CacheView, handle: str, rows: Sequence[Row]) -> tuple[FeatureSet, dict[str, str]]:
+    """Tracks and group measures are made for these rows if they are missing. Returns the failures by id too."""
+    found = view.find(handle)
+    if found and (found.recipe.extractor not in MADE_ON_DEMAND or not view.missing(found, rows)):
+        return found, {}
+    if not found and handle not in MADE_ON_DEMAND:
+        return view.require(handle), {}
+    require_videos(view)
+    stage = restore_stage(found) if found else plan_stages({handle: EXTRACTORS[handle]()}, view)[0]
+    summary = run_stages(view, [stage], rows)
+    log.info("\n".join(map(str, summary.stages)))
+    return stage.features, summary.failures
 
 
 def require_videos(view: CacheView) -> None:

@@ -151,15 +151,15 @@ class _Planner:
 
     def _upstream(self, handle: str, wanted: Upstream) -> tuple[FeatureSet, Stage | None]:
         """The features, and the stage that makes them unless they are imported."""
-        if handle in self._requested:
-            stage = self.stage_named(handle)
+        if handle.removesuffix("@") in self._requested:
+            stage = self.stage_named(handle.removesuffix("@"))
             return stage.features, stage
         view = self._view
         found = view.cache.candidates(handle, view.keys_of)
         if handle == wanted.name:
             found = [each for each in found if each.imported or _was_made_for(each, wanted)]
             if not found:
-                stage = self._plan(handle, wanted.default, requested=False)
+                stage = self._plan(wanted.made_as or handle, wanted.default, requested=False)
                 return stage.features, stage
         if not found:
             command = view.command(wanted.default.command(handle.partition("@")[0]))

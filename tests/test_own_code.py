@@ -123,3 +123,35 @@ def test_a_head_gets_any_input_that_it_declares():
     assert json.loads(succeed("heads eval run").stdout) == metrics
     succeed(f"{saved('run', 'settings')['command']} --out again")
     assert weights("again") == weights("run")
+
+
+def edited_example(name, *replacements):
+    text = (EXAMPLES / name).read_text()
+    for old, new in replacements:
+        assert old in text
+        text = text.replace(old, new)
+    Path("edited.py").write_text(text)
+    return "--plugin edited.py"
+
+
+def test_a_role_may_have_a_hyphen_and_a_plugin_lazy_annotations():
+    lazy = ("from collections.abc", "from __future__ import annotations\nfrom collections.abc")
+    succeed(f"heads train weighted --backbone grid --epochs 1 --set hidden=4 {edited_example('own_head.py', lazy)}")
+    plugin = edited_example("own_input.py", ('"sound"', '"room-sound"'))
+    succeed(f"heads train with-sound --backbone grid --input room-sound=grid {plugin}")
+
+
+def test_a_head_cannot_replace_what_the_baseline_reads():
+    plugin = edited_example("own_input.py", ('"both"', '"mean"'))
+    refuse(f"heads train with-sound --backbone grid --input sound=grid {plugin}", "'mean', which is the baseline's")
+
+
+def test_no_run_is_resumed_across_an_edit_to_its_head():
+    command = "heads train weighted --backbone grid --epochs 1 --seeds 2 --out run"
+    succeed(f"{command} {edited_example('own_head.py')}")
+    Path("run/metrics.json").unlink()
+    refuse(
+        f"{command} {edited_example('own_head.py', ('return nn.functional', 'return 2 * nn.functional'))}",
+        "unfinished run with other settings",
+    )
+    succeed(f"{command} {edited_example('own_head.py')}")

@@ -3,7 +3,7 @@
 import logging
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -64,3 +64,11 @@ def print_tables(tables: list[list[list[str]]], sentences: list[str]) -> None:
         print_table(table)
         print()
     print("\n".join(sentences))
+
+
+def print_answers(answers: list[dict[str, Any]]) -> None:
+    from heads.prediction import tables  # which imports torch
+
+    print_table(tables.readable(answers))
+    for line in tables.findings(answers):
+        print(line)

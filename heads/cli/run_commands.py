@@ -22,6 +22,7 @@ from heads.cli.common import (
     app,
     emit,
     format_for,
+    print_answers,
     print_tables,
 )
 from pipeline.terminal.commands import (
@@ -30,7 +31,6 @@ from pipeline.terminal.commands import (
     JsonOption,
     RecordOption,
     exit_on_failures,
-    print_table,
     reporting,
 )
 
@@ -90,7 +90,7 @@ def predict(
     elif found.answers and format == Format.csv:
         emit(as_csv(tables.flattened(found.answers)), out)
     elif found.answers:
-        print_table(tables.readable(found.answers))
+        print_answers(found.answers)
     if found.answers:
         for note in found.notes:
             log.info(note)

@@ -20,6 +20,7 @@ from heads.cli.common import (
     RunManifestOption,
     WeightsOption,
     app,
+    print_answers,
     print_tables,
 )
 from pipeline.terminal.commands import (
@@ -108,7 +109,7 @@ def train(
         view,
         head,
         backbone,
-        inputs=parse_assignments(inputs or [], "--input"),
+        inputs=parse_assignments(inputs or [], "--input", "ROLE=NAME"),
         actors=actors,
         flow=flow,
         maps=maps,
@@ -177,12 +178,15 @@ def demo(
     cache: Annotated[Path | None, typer.Option(envvar="GROUPACT_CACHE", help="[default: inside --out]")] = None,
     device: DeviceOption = None,
 ) -> None:
-    """Draw small scored group videos, extract their features and train GOAT on them."""
+    """Draw videos of dancers who are out of time and out of line, and train GOAT to score them."""
     from heads.demo import next_steps, run_demo
 
-    run = run_demo(out, cache, device)
-    _print_run(run)
-    print(f"\n{next_steps(out, cache, run)}\n\nOpen the report in a browser:\n{run.report.absolute()}")
+    shown = run_demo(out, cache, device)
+    print_tables(shown.comparison.tables(), shown.comparison.verdicts())
+    print()
+    print_answers(shown.prediction.answers)
+    print(f"\n{next_steps(out, cache, shown.run)}\n\nWatch the overlay, and open the report in a browser:")
+    print(f"{shown.overlay.absolute()}\n{shown.run.report.absolute()}")
 
 
 def _offering_to_extract(start: Callable[..., T], extract: bool) -> T:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from cache.arrays import Arrays
 from heads.data.streams import Stream
@@ -31,6 +30,7 @@ class Example:
     times: np.ndarray | None = None  # of the backbone's rows, or of those that the target is for
     extra_target: Any = None  # of a training video, if the head asks for one
     unit: str = ""  # shared by the videos that are related: by group, by file, or as copies
+    set_widths: tuple[int, ...] = ()  # of each feature set of a backbone such as `a+b`
     change: float | None = None  # how much its features differ from row to row; None if it has one row
 
 
@@ -84,6 +84,12 @@ def collate(examples: Sequence[Example]) -> Batch:
 
 
 def padded_together(values: Sequence[Any]) -> torch.Tensor:
-    """Numbers, or arrays that are padded with zeros to the longest one's first axis."""
+    """Numbers, or arrays that are padded with zeros to the most time steps, and the most slots for people."""
     tensors = list(map(torch.as_tensor, values))
-    return pad_sequence(tensors, batch_first=True) if tensors[0].dim() else torch.stack(tensors)
+    shapes = [tensor.shape for tensor in tensors]
+    if len(set(shapes)) == 1:
+        return torch.stack(tensors)
+    batch = tensors[0].new_zeros(len(tensors), *np.max(shapes, axis=0))
+    for padded, tensor in zip(batch, tensors, strict=True):
+        padded[*map(slice, tensor.shape)] = tensor
+    return batch

@@ -115,6 +115,11 @@ class Inputs:
             else:
                 names[role] = str(asked)
 
+        for role in list(names):
+            if other := self._stand_in(role, names[role], present):
+                log.info(f"No {names.pop(role)} are cached, so {other.handle} serve as the {role}.")
+                present[role] = other
+
         options = {role: features.options for role, features in present.items()}
         absent = {}
         for role, name in names.items():
@@ -126,6 +131,14 @@ class Inputs:
                 stand_in = absent.pop("backbone").extractor
                 present["backbone"] = plan_stages({stand_in.default_name: stand_in}, self.view)[0].features
         return present, absent
+
+    def _stand_in(self, role: str, name: str, present: Mapping[str, FeatureSet]) -> FeatureSet | None:
+        """None if the user named other features, or follows a paper's recipe."""
+        kind = self.needs.roles[role]
+        if name not in kind.usual_names or self.preset:
+            return None
+        made_from = [each for features in present.values() for each in features.lineage()]
+        return next((each for each in made_from if each.recipe.extractor == kind.stand_in), None)
 
     def _require_leave_to_extract(
         self, absent: Mapping[str, Unmade], gaps: Mapping[str, list[Row]], present: Mapping[str, FeatureSet]

@@ -23,6 +23,15 @@ def joined_backbone(entries: Entries) -> Arrays:
     return {"features": np.hstack([first["features"], *nearest]), "times": first["times"]}
 
 
+def averaged_onto(arrays: Arrays, times: np.ndarray) -> Arrays:
+    """Each of these steps gets the mean of the features to which it is the nearest; without any, its own nearest."""
+    features = arrays["features"][nearest_steps(arrays["times"], times.mean(axis=1))]
+    owners = nearest_steps(times, arrays["times"].mean(axis=1))
+    steps, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+    features[steps] = np.add.reduceat(arrays["features"], firsts, dtype=np.float32) / counts[:, None]
+    return {"features": features, "times": times}
+
+
 def mean_features(entries: Entries) -> Arrays:
     """`mean` (width,)."""
     return {"mean": joined_backbone(entries)["features"].mean(axis=0, dtype=np.float32)}
@@ -50,8 +59,22 @@ def join_by_time(entries: Entries, most_steps: int | None) -> Arrays:
     for role, arrays in entries.items():
         if role not in backbone_roles(entries):
             used, inputs[f"{role}.row"] = np.unique(nearest_steps(arrays["times"], centres), return_inverse=True)
-            inputs |= {f"{role}.{name}": array[used] for name, array in arrays.items()}
+            own = _without_empty_slots({name: array[used] for name, array in arrays.items()})
+            inputs |= {f"{role}.{name}": array for name, array in own.items()}
     return inputs
+
+
+def _without_empty_slots(arrays: Arrays) -> Arrays:
+    """An entry of people has room for more than most videos show."""
+    if "valid" not in arrays:
+        return arrays
+    slots = 1 + np.flatnonzero(arrays["valid"].any(axis=0)).max(initial=0)
+    return {name: array if name == "times" else array[:, :slots].copy() for name, array in arrays.items()}
+
+
+def set_widths(entries: Entries) -> tuple[int, ...]:
+    """Of the feature sets that `joined_backbone` puts side by side."""
+    return tuple(entries[role]["features"].shape[-1] for role in backbone_roles(entries) if "features" in entries[role])
 
 
 def averaged_down(steps: np.ndarray, most_steps: int | None) -> np.ndarray:

@@ -13,7 +13,8 @@ from cache.view import CacheView
 from data_manifests import InputError, Row
 from heads.data.examples import Example
 from heads.data.inputs import Inputs
-from heads.data.roles import flag_for
+from heads.data.joining import averaged_onto
+from heads.data.roles import backbone_roles, flag_for
 from heads.data.streams import FrameStream, Reader, same_frames
 from pipeline.stages import restore_stage
 from pipeline.video.reading import read_frames
@@ -43,6 +44,9 @@ def read_entries(inputs: Inputs, features: Mapping[str, FeatureSet], row: Row, n
     if len(joined) > 1 or needs_clock:
         for role in joined:
             _require_clock(inputs.view, features[role], entries[role])
+    for role in backbone_roles(entries)[1:]:
+        if inputs.needs.averages_denser_sets and len(entries[role]["times"]) > len(entries["backbone"]["times"]):
+            entries[role] = averaged_onto(entries[role], entries["backbone"]["times"])
     return entries
 
 
@@ -81,8 +85,9 @@ def widths_of(examples: Iterable[Example], expected: Mapping[str, int] | None = 
         for name, array in example.inputs.items():
             if array.dtype.kind == "f" and widths.setdefault(name, array.shape[-1]) != array.shape[-1]:
                 raise InputError(
-                    f"The features of {example.id} are {array.shape[-1]} wide, but "
-                    f"{'the run has' if expected else 'other videos have'} {widths[name]}. Import them again."
+                    f"The features of {example.id} are {array.shape[-1]} wide ({name}), but "
+                    f"{'the run has' if expected else 'other videos have'} {widths[name]}. Import them again; "
+                    "or, in a head of your own, hold a number for each time step as (steps, 1)."
                 )
     return widths
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from data_manifests import InputError
 from heads.data.streams import FrameDraw
-from pipeline.extractors import EXTRACTORS, Actors, Clips, Extractor, Flow, Maps, Patches
+from pipeline.extractors import EXTRACTORS, Actors, Clips, Extractor, Flow, Maps, Patches, Tracks
 from pipeline.extractors.catalogue import models
 from pipeline.extractors.clips import ClipExtractor
 from pipeline.extractors.maps import I3D_NAME, PINNED
@@ -38,6 +38,7 @@ class Role:
     training_only: bool = False
     otherwise: str = ""  # other ways out when it is missing
     if_absent: str | None = None  # what happens without it, if it is optional; such an input is not joined by time
+    stand_in: str | None = None  # a kind of stage that serves instead, if another input was made from one
     streamed: str | None = None  # an array too large to hold, of which a few frames are read for each batch
     can_be_joined: bool = True  # as in a+b
     guide_run: GuideRun | None = None  # then it is that run's backbone, seen through that run
@@ -53,6 +54,7 @@ class Needs:
 
     roles: Mapping[str, Role]  # `backbone` is always among them
     draw: FrameDraw | None = None  # how the frames of streamed inputs are chosen
+    averages_denser_sets: bool = True  # in `a+b`; otherwise each of a's steps gets only b's nearest
 
     @property
     def reads_video(self) -> bool:
@@ -143,7 +145,7 @@ def _frames_and_size(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 CLIP_FEATURES = Role(({"features": 2},), ("i3d", "swin"), _clips)
-ACTORS = Role(({"features": 3, "boxes": 3, "valid": 2},), ("actors",), _only(Actors))
+ACTORS = Role(({"features": 3, "boxes": 3, "valid": 2},), ("actors",), _only(Actors), stand_in=Tracks.kind)
 MAPS = Role(({"maps": 4},), ("resnet18", "inception_v3", I3D_NAME), _maps, can_be_joined=False)
 STREAMED_MAPS = replace(MAPS, streamed="maps")
 FINE_TUNED_MAPS = replace(STREAMED_MAPS, maker=_pooled_maps)

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,38 +13,57 @@ from cache.view import CacheView
 from data_manifests import InputError, read_manifest
 from data_manifests.errors import bullet_list
 from data_manifests.table import write_table
-from heads.demo.videos import TEAM_SIZE, write_routine
+from heads.demo.videos import TEAM_SIZE, Routine
 from heads.experiment import train
+from heads.prediction import Answers, predict
+from heads.results.comparison import Comparison, compare
 from heads.runs import Run
 from pipeline.extraction import extract
-from pipeline.extractors import Actors, Swin, actors, boxes, swin
+from pipeline.extractors import Group, Swin, boxes, swin
 
 log = logging.getLogger("groupact")
-VIDEOS = {"train": 36, "val": 6, "test": 18}
-JUDGE_NOISE = 3.0  # points
+VIDEOS = {"train": 30, "val": 6, "test": 16}
+JUDGE_NOISE = 1.5  # points
 MARKER = "README.txt"
 ABOUT = "Made by `heads demo`. The videos are drawn by a program, and the scores come from a formula.\n"
-MODELS = f"""The demo uses three models from the Hugging Face hub, about 380 MB in all:
+MODELS = f"""The demo uses two models from the Hugging Face hub, about 280 MB in all:
   clip features   {swin.IMAGENET["swin-t"].repo}, inflated to video
-  person boxes    {boxes.DETR.repo}
-  actor features  {actors.INCEPTION.repo}"""
+  person boxes    {boxes.DETR.repo}"""
 
 
-def run_demo(folder: Path, cache: Path | None = None, device: str | None = None) -> Run:
-    log.info(f"{MODELS}\n\n1/3 Drawing {sum(VIDEOS.values())} videos of {TEAM_SIZE} dancers in {folder / 'videos'}.")
-    log.info("    The more of them keep to the routine, the higher the score.")
+@dataclass(frozen=True)
+class Demo:
+    run: Run  # the one that sees the group
+    comparison: Comparison  # of that with the one that does not
+    prediction: Answers  # for the test video with the lowest score
+    overlay: Path
+
+
+def run_demo(folder: Path, cache: Path | None = None, device: str | None = None) -> Demo:
+    log.info(f"{MODELS}\n\n1/4 Drawing {sum(VIDEOS.values())} videos of {TEAM_SIZE} dancers in {folder / 'videos'}.")
+    log.info("    The more they are out of time and out of line, the lower the score.")
     view = CacheView(read_manifest(write_data_set(folder)), Cache(cache or folder / "feature_cache"))
 
-    log.info("2/3 Extracting clip and actor features into the cache.")
-    extractors = {"swin": Swin(model="swin-t", weights="imagenet", clips=2), "actors": Actors(clips=2)}
+    log.info("2/4 Extracting clip features, tracks and measures of the group into the cache.")
+    extractors = {"swin": Swin(model="swin-t", weights="imagenet", clips=2), "group": Group()}
     summary = extract(view, extractors, device=device)
     if summary.failures:
         raise InputError(f"Delete {folder} and run the demo again:\n{bullet_list(list(summary.failures.values()))}")
     log.info("\n".join(map(str, summary.stages)))
 
-    log.info("3/3 Training GOAT from the cache.")
+    log.info("3/4 Training GOAT from the cache, with the group's measures and without.")
     handles = {each.features.name: each.features.handle for each in summary.stages}
-    return train(view, "goat", handles["swin"], actors=handles["actors"], runs_folder=folder / "runs", device=device)
+    runs = [
+        train(view, "goat", backbone, actors=handles["tracks"], runs_folder=folder / "runs", device=device)
+        for backbone in (f"{handles['swin']}+{handles['group']}", handles["swin"])
+    ]
+
+    log.info("4/4 Scoring the worst test video, and drawing on it.")
+    worst = min((row for row in view.manifest.rows if row.split == "test"), key=lambda row: row.score or 0)
+    overlay = folder / "scored.mp4"
+    video = view.manifest.video_path(worst)
+    prediction = predict(runs[0].path, [video], overlay=overlay, cache=view.cache.root, device=device)
+    return Demo(runs[0], compare([run.path for run in runs]), prediction, overlay)
 
 
 def write_data_set(folder: Path) -> Path:
@@ -57,9 +77,9 @@ def write_data_set(folder: Path) -> Path:
     for split, videos in VIDEOS.items():
         for number in range(videos):
             video = f"videos/{split}{number:02d}.mp4"
-            in_routine = number % (TEAM_SIZE + 1)
-            write_routine(folder / video, in_routine, rng)
-            rows.append((video, round(40 + 50 * in_routine / TEAM_SIZE + rng.normal(0, JUDGE_NOISE), 1), split))
+            routine = Routine.at_random(rng)
+            routine.write(folder / video)
+            rows.append((video, round(routine.score + rng.normal(0, JUDGE_NOISE), 1), split))
     write_table(folder / "manifest.csv", ["video", "score", "split"], rows)
     return folder / "manifest.csv"
 
@@ -70,8 +90,9 @@ def next_steps(folder: Path, cache: Path | None, run: Run) -> str:
     other_run = own_run.replace(run.head, "ridge")
     return f"""Try next (after `make demo`, first run `source .venv/bin/activate`):
   cd {shlex.quote(str(folder))}{own_cache}
-  heads predict {own_run} videos/test03.mp4 --overlay scored.mp4
-  heads train ridge --backbone swin --out {other_run}
+  heads predict {own_run} videos/test03.mp4 --overlay test03.mp4
+  pipe show tracks videos/test03 --out tracks.png
+  pipe export group --out group.csv
+  heads train ridge --backbone swin+group --out {other_run}
   heads compare {own_run} {other_run}
-  pipe status
 For your own videos, start with `pipe manifest FOLDER` and fill in the scores."""

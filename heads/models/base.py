@@ -76,10 +76,12 @@ class Head(nn.Module):
 
     @classmethod
     def build(cls, settings: Any, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
+        """For a head whose layers depend on the backbone."""
         return cls(settings, widths)
 
     @classmethod
     def needs(cls, settings: Any) -> Needs:
+        """Its inputs, by role."""
         return Needs({"backbone": CLIP_FEATURES})
 
     @classmethod
@@ -99,6 +101,7 @@ class Head(nn.Module):
 
     @classmethod
     def fit_preset(cls, name: str, settings: Any, features: Mapping[str, FeatureSet]) -> Preset:
+        """Called for one of its `presets`, once the features are known."""
         raise NotImplementedError
 
     @property
@@ -112,6 +115,7 @@ class Head(nn.Module):
         return None
 
     def adapt(self, unlabelled: Sequence[Example]) -> None:
+        """Called before training, if `adapts_to` names a split."""
         raise NotImplementedError
 
     def lr_multipliers(self) -> dict[str, float]:
@@ -145,7 +149,12 @@ class Head(nn.Module):
         return {}
 
     @classmethod
+    def is_plugin(cls) -> bool:
+        return not cls.__module__.startswith("heads.")
+
+    @classmethod
     def has_loss(cls) -> bool:
+        """Without one, `prepare` is all of its training."""
         return cls.loss is not Head.loss
 
 
@@ -155,6 +164,13 @@ def kaiming_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     if bias:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def sets_of(train: Sequence[Example], name: str) -> np.ndarray:
+    """For each column of this input, its feature set's number. The input may hold the backbone several times over."""
+    widths = train[0].set_widths
+    columns = train[0].inputs[name].shape[-1]
+    return np.resize(np.arange(len(widths)).repeat(widths), columns) if widths else np.zeros(columns, int)
 
 
 class Standardise(nn.Module):
@@ -168,8 +184,8 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
 
-    def fit(self, parts: Iterable[np.ndarray]) -> None:
-        """From (rows, width) arrays, one at a time."""
+    def fit(self, parts: Iterable[np.ndarray], sets: np.ndarray | None = None) -> None:
+        """From (rows, width) arrays, one at a time. Several feature `sets` each get an equal share of the variance."""
         rows = 0
         sums = np.zeros(len(self.mean))
         squares = np.zeros(len(self.mean))
@@ -179,8 +195,14 @@ class Standardise(nn.Module):
             squares += np.square(part, dtype=np.float64).sum(axis=0)
         mean = sums / max(1, rows)
         spread = np.sqrt((squares / max(1, rows) - np.square(mean)).clip(min=0))
+        sets = np.zeros(len(spread), int) if sets is None else sets
+        sizes = np.bincount(sets)
+        for number, size in enumerate(sizes):
+            own = spread[sets == number]
+            floored = np.maximum(own, SPREAD_FLOOR * own.mean() or 1.0)
+            spread[sets == number] = floored * np.sqrt(size / sizes.mean())
         self.mean.copy_(torch.from_numpy(mean))
-        self.spread.copy_(torch.from_numpy(np.maximum(spread, SPREAD_FLOOR * spread.mean() or 1.0)))
+        self.spread.copy_(torch.from_numpy(spread))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean.to(x.dtype)).div_(self.spread.to(x.dtype))

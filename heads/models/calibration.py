@@ -23,12 +23,14 @@ class Calibration(nn.Module):
         self.register_buffer("slope", torch.ones(classes))
         self.register_buffer("offset", torch.zeros(classes))
 
-    def fit(self, linear: LinearFit, inputs: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> None:
+    def fit(
+        self, linear: LinearFit, inputs: np.ndarray, labels: np.ndarray, blocks: np.ndarray, sets: np.ndarray
+    ) -> None:
         """Fits `linear` too, onto each class's indicator."""
         indicators = np.eye(len(self.slope))[labels]
         blocks = _with_lone_classes_parted(labels, blocks)
         # A block's absence makes its own classes rarer, which would look like evidence against them.
-        evidence = linear.fit(inputs, indicators, blocks) - _frequencies_without_block(indicators, blocks)
+        evidence = linear.fit(inputs, indicators, blocks, sets) - _frequencies_without_block(indicators, blocks)
         spread = max(evidence.std(), 1e-6)
         slopes, offsets = _logistic_fit(evidence / spread, indicators)
         self.slope.copy_(torch.from_numpy(slopes / spread))

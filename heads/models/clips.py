@@ -11,7 +11,7 @@ from data_manifests import InputError
 from data_manifests.options import option
 from heads.data import roles
 from heads.data.examples import Batch, Example
-from heads.models.base import Standardise, Training, kaiming_linear
+from heads.models.base import Standardise, Training, kaiming_linear, sets_of
 from heads.models.goat import LOGO_CLIPS, RelationGraph, TemporalFusion
 
 GUIDE_ROLES = {
@@ -87,7 +87,7 @@ class ClipEncoder(nn.Module):
     def prepare(self, train: Sequence[Example]) -> None:
         inputs = [example.inputs for example in train]
         if self.settings.standardise:
-            self.standardise.fit(each["clips"] for each in inputs)
+            self.standardise.fit((each["clips"] for each in inputs), sets_of(train, "clips"))
             if self.settings.guide == "group":
                 self.standardise_guide.fit(each["actors.features"][each["actors.valid"]] for each in inputs)
             elif self.settings.guide in GUIDE_ROLES:

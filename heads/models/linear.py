@@ -8,9 +8,12 @@ from torch import Tensor, nn
 
 from heads.data.examples import Example
 from heads.models.base import Standardise
+from pipeline.sampling import middles
 
 PENALTIES_PER_FEATURE = np.logspace(-3, 3, 25)
 FEWEST_BLOCKS = 3
+SET_WEIGHTS = (1, 1 / 4, 4, 1 / 16, 16, 1 / 64, 64, 1e-4, 1e4)  # a set's share of the variance, against the first's
+MOST_ROWS_FOR_WEIGHTS = 1500
 
 
 def blocks_of(train: Sequence[Example]) -> np.ndarray:
@@ -43,28 +46,56 @@ class LinearFit(nn.Module):
         self.register_buffer("weight", torch.zeros(outputs, width))
         self.register_buffer("bias", torch.zeros(outputs))
 
-    def fit(self, inputs: np.ndarray, targets: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        """From (rows, width) and (rows, outputs). Returns each row's outputs when its whole block is left out."""
-        self.standardise.fit([inputs])
+    def fit(
+        self, inputs: np.ndarray, targets: np.ndarray, blocks: np.ndarray, sets: np.ndarray | None = None
+    ) -> np.ndarray:
+        """From (rows, width) and (rows, outputs). Returns each row's outputs when its whole block is left out.
+
+        `sets` (width,) numbers each input's feature set. Those are weighed as best predicts left-out blocks too.
+        """
+        self.standardise.fit([inputs], sets)
         features = self.standardise(torch.from_numpy(inputs)).double()
         wanted = torch.from_numpy(targets).double()
         centre = features.mean(dim=0)
         features -= centre
-        basis, variances = _principal_components(features)
-        penalties = torch.from_numpy(PENALTIES_PER_FEATURE) * inputs.shape[1]
-        errors = _left_out_errors(basis, variances / (variances + penalties[:, None]), wanted, blocks)
-        best = errors.square().sum(dim=(1, 2)).argmin()
-
-        along_basis = basis.T @ (wanted - wanted.mean(dim=0)) / (variances + penalties[best])[:, None]
-        weight = features.T @ (basis @ along_basis)
-        self.weight.copy_(weight.T)
-        self.bias.copy_(wanted.mean(dim=0) - centre @ weight)
-        return (wanted - errors[best]).numpy()
+        gains = features.new_ones(()) if sets is None or not sets.any() else _best_gains(features, wanted, blocks, sets)
+        weight, errors = _ridge(features.mul_(gains), wanted, blocks)
+        weight = weight.T * gains
+        self.weight.copy_(weight)
+        self.bias.copy_(wanted.mean(dim=0) - weight @ centre)
+        return (wanted - errors).numpy()
 
     def forward(self, inputs: Tensor) -> Tensor:
         # In float64, so that the result depends on neither the batch nor autocast. MPS has no such type.
         outputs = self.standardise(inputs).cpu().double() @ self.weight.cpu().double().T
         return outputs.float().to(inputs.device) + self.bias
+
+
+def _ridge(features: Tensor, wanted: Tensor, blocks: np.ndarray) -> tuple[Tensor, Tensor]:
+    """For centred features, at the best penalty: the (width, outputs) weights, and the left-out errors."""
+    basis, variances = _principal_components(features)
+    penalties = torch.from_numpy(PENALTIES_PER_FEATURE) * features.shape[1]
+    errors = _left_out_errors(basis, variances / (variances + penalties[:, None]), wanted, blocks)
+    best = errors.square().sum(dim=(1, 2)).argmin()
+    along_basis = basis.T @ (wanted - wanted.mean(dim=0)) / (variances + penalties[best])[:, None]
+    return features.T @ (basis @ along_basis), errors[best]
+
+
+def _best_gains(features: Tensor, wanted: Tensor, blocks: np.ndarray, sets: np.ndarray) -> Tensor:
+    """A factor for each feature. Each set after the first is tried at each weight, in turn."""
+    rows = np.unique(middles(len(features), MOST_ROWS_FOR_WEIGHTS))
+    features = features[rows] - features[rows].mean(dim=0)
+
+    def gains(weights: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.sqrt(weights / weights.mean())[sets])
+
+    weights = np.ones(sets.max() + 1)
+    for number in range(1, len(weights)):
+        trials = np.tile(weights, (len(SET_WEIGHTS), 1))
+        trials[:, number] = SET_WEIGHTS
+        errors = [_ridge(features * gains(trial), wanted[rows], blocks[rows])[1] for trial in trials]
+        weights = trials[np.argmin([each.square().sum().item() for each in errors])]
+    return gains(weights)
 
 
 def _principal_components(features: Tensor) -> tuple[Tensor, Tensor]:

@@ -43,6 +43,8 @@ def score_departures(guide: str, features: Mapping[str, FeatureSet]) -> list[Dep
         departures.append(
             Undoable("the fusion uses LayerNorm; the authors normalise over clip positions", "norm", "clips")
         )
+    if "actors" in features and features["actors"].options.get("people", "confident") != "confident":
+        departures.append("actors are chosen from tracks, and seen close up (extract with --people confident)")
     if "actors" in features and not (features["actors"].imported or features["actors"].options.get("crops")):
         departures.append("each actor's 5x5 crop is averaged (extract with --crops)")
     return [*departures, *GUIDES.get(guide, [])]

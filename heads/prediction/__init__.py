@@ -21,6 +21,7 @@ from heads.results.outcomes import Answer
 from heads.runs import Run
 from heads.runs.leaks import refuse_changed_imports
 from heads.runs.model import Model
+from heads.runs.people import findings
 from pipeline.video.reading import UnreadableRow
 
 log = logging.getLogger("groupact")
@@ -73,7 +74,7 @@ def predict(
         refuse_changed_imports(model.description, view)
         failures = import_given(view, model.features_read, list(map(str, features)))
         parts, pieces = sliding.cut(view, failures) if sliding else (view, {row.id: [row] for row in manifest.rows})
-        answered = _answers(model, parts, failures, warn_if_long=not sliding)
+        answered = _answers(model, parts, failures, are_whole=not sliding)
         answers = {}
         for id, rows in pieces.items():
             if reason := next((failures[row.id] for row in rows if row.id in failures), None):
@@ -94,7 +95,7 @@ def _one_model(run: Run) -> Run:
     return replace(Run.load(run.members[0]), metrics=run.metrics)  # all of them measure the method better than one
 
 
-def _answers(model: Model, view: CacheView, failures: dict[str, str], warn_if_long: bool) -> dict[str, Answer]:
+def _answers(model: Model, view: CacheView, failures: dict[str, str], are_whole: bool) -> dict[str, Answer]:
     """Adds to `failures`. One video is in memory at a time."""
     rows = [row for row in view.manifest.rows if row.id not in failures]
     failures |= extract_missing(view, model, rows)
@@ -105,13 +106,13 @@ def _answers(model: Model, view: CacheView, failures: dict[str, str], warn_if_lo
             continue
         try:
             examples = model.new_examples(view, [row], extract=True)
-            answers[row.id] = model.answer(examples)
+            answers[row.id] = model.answer(examples) | (findings(model, view, row.id) if are_whole else {})
         except InputError as error:
             failures[row.id] = error.reason if isinstance(error, UnreadableRow) else str(error)
             continue
         times = examples[0].times
         is_long = times is not None and 0 < usual * LONG_FOR_ONE_LABEL < np.ptp(times)
-        if warn_if_long and is_long and "label" in answers[row.id]:
+        if are_whole and is_long and "label" in answers[row.id]:
             log.warning(f"{row.id} is far longer than the training clips ({usual:g} s). --timeline labels its parts.")
     return answers
 

@@ -19,8 +19,11 @@ from data_manifests.media.packets import open_container
 from heads.results.outcomes import Answer
 from heads.runs.explanation import Explanation, Timed, explain
 from heads.runs.model import Model
+from pipeline.people.findings import OUT_OF_FORMATION
+from pipeline.people.tracks import TrackTable
 from pipeline.pictures import drawing
 from pipeline.pictures.fonts import USUAL, runs_by_font
+from pipeline.pictures.people import TRAIL_SECONDS, with_tracks
 from pipeline.sampling import Part
 from pipeline.video.base import Size, View
 from pipeline.video.reading import opened
@@ -32,6 +35,7 @@ BANNER, STRIP = 44, 36  # pixels below the picture
 TICK = Fraction(1, 90_000)
 SAME_PERSON = 0.3  # how far a box's corners may move between key frames, as a share of the frame
 DARK = "#141a22"
+TRACKS_READ = 20  # seconds at once
 
 
 def check_overlay(path: Path, manifest: Manifest, labels: Sequence[str]) -> None:
@@ -51,7 +55,7 @@ def write_overlay(
     """`view` has the one video. `parts` has its `pieces`, which are a timeline's windows or else the video itself."""
     centres = np.array([(piece.start + (piece.end or 0)) / 2 for piece in pieces])
     borders = ((centres[1:] + centres[:-1]) / 2).tolist()
-    current = None
+    current = tracks = None
     explanation = Explanation()
     with opened(view, view.manifest.rows[0]) as (video, part):
         factor = np.clip(max(video.size), *LONGER_SIDES) / max(video.size)
@@ -65,7 +69,11 @@ def write_overlay(
                     moment = answer["windows"][pieces.index(piece)] if "windows" in answer else answer
                     explanation = explain(model, parts, piece, examples, has_learnt and not moment["unfamiliar"])
                     footer = _Footer(model, answer, moment, explanation, part, width)
-                frame = _marked(rendered[shown], explanation, answer, seconds)
+                    tracks_until = -np.inf
+                if explanation.tracks and seconds > tracks_until:
+                    tracks_until = seconds + TRACKS_READ
+                    tracks = TrackTable.between(explanation.tracks, seconds - TRAIL_SECONDS - 1, tracks_until + 1)
+                frame = _marked(rendered[shown], explanation, tracks, answer, video.edges[number : number + 2])
                 add(np.vstack([frame, footer.at(seconds)]), video.edges[number : number + 2].clip(part.start, part.end))
     log.info(f"Wrote {path}")
 
@@ -105,12 +113,18 @@ def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarra
         container.mux(stream.encode())
 
 
-def _marked(frame: np.ndarray, explanation: Explanation, answer: Answer, seconds: float) -> np.ndarray:
+def _marked(
+    frame: np.ndarray, explanation: Explanation, tracks: TrackTable | None, answer: Answer, span: np.ndarray
+) -> np.ndarray:
+    """`span` is when the frame appears and goes."""
+    start, seconds = span[0], span.mean()
     if explanation.attention:
         before, after, share = _between(explanation.attention.seconds, seconds)
         maps = explanation.attention.values[[before, after]].mean(axis=1)
         frame = drawing.with_heat(frame, (1 - share) * maps[0] + share * maps[1])
-    if explanation.people:
+    if tracks:
+        frame = with_tracks(frame, tracks, start)
+    elif explanation.people:
         frame = drawing.with_boxes(frame, people_at(explanation.people, seconds))
     if polygons := answer.get("polygons") or explanation.polygons:
         frame = drawing.with_polygon(frame, min(polygons, key=lambda each: abs(each["time"] - seconds))["vertices"])
@@ -151,21 +165,36 @@ class _Footer:
         self._caption = ""
         for each in answer.get("segments", []):
             draw.rectangle((self._x(each["start"]), 4, self._x(each["end"]), STRIP), self._colours[each["label"]])
-        if not self._starts and (curve := explanation.time_attention or explanation.moment_scores):
+        self._breaks = answer.get("out_of_formation", [])
+        if not self._starts and explanation.off_formation:
+            self._caption = "distance from formation"
+            self._draw_formation(draw, explanation.off_formation)
+        elif not self._starts and (curve := explanation.time_attention or explanation.moment_scores):
             self._caption = "attention over time" if explanation.time_attention else "linear score of each moment"
             floor = 0 if explanation.time_attention else curve.values.min() - 0.1 * np.ptp(curve.values)
-            heights = np.interp(np.arange(width), list(map(self._x, curve.seconds)), curve.values - floor)
-            tops = STRIP - (STRIP - 4) * heights / (heights.max() or 1)
-            draw.polygon([(0, STRIP), *enumerate(tops.tolist()), (width, STRIP)], drawing.PALETTE[4])
+            self._draw_curve(draw, Timed(curve.seconds, curve.values - floor), least_top=0)
         elif explanation.attention:
             self._caption = "red: where the network looks"
         self._strip = np.asarray(strip)
+
+    def _draw_curve(self, draw: ImageDraw.ImageDraw, curve: Timed, least_top: float) -> None:
+        heights = np.interp(np.arange(self._width), list(map(self._x, curve.seconds)), curve.values)
+        tops = STRIP - (STRIP - 4) * heights / (max(heights.max(), least_top) or 1)
+        draw.polygon([(0, STRIP), *enumerate(tops.tolist()), (self._width, STRIP)], drawing.PALETTE[4])
+
+    def _draw_formation(self, draw: ImageDraw.ImageDraw, distances: Timed) -> None:
+        for each in self._breaks:
+            draw.rectangle((self._x(each["start"]), 0, self._x(each["end"]), STRIP), drawing.PALETTE[5])
+        self._draw_curve(draw, distances, least_top=2 * OUT_OF_FORMATION)
 
     def at(self, seconds: float) -> np.ndarray:
         strip = self._strip.copy()
         x = int(self._x(seconds))
         strip[:, max(0, x - 1) : x + 2] = 255
-        if (said := self._said(seconds)) not in self._banners:
+        said = self._said(seconds)
+        if any(each["start"] <= seconds < each["end"] for each in self._breaks):
+            said = f"{said[0]}  \N{MIDDLE DOT}  out of formation", drawing.PALETTE[5]
+        if said not in self._banners:
             self._banners = {said: self._banner(*said)}
         return np.vstack([self._banners[said], strip])
 

@@ -7,6 +7,7 @@ from heads.results.wording import TextTable
 from heads.tasks.polygons import written
 
 Line = dict[str, Any]
+MOST_FINDINGS = 6  # of each kind, for a video
 
 
 def flattened(answers: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
@@ -21,6 +22,27 @@ def readable(answers: Sequence[Mapping[str, Any]]) -> TextTable:
     lines = [_readable(line, answer) for answer in answers for line in _lines(answer)]
     header = list(dict.fromkeys(name for line in lines for name in line))
     return [header, *([line.get(name, "") for name in header] for line in lines)]
+
+
+def findings(answers: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Who was out of time and when the formation broke, in sentences."""
+    lines = []
+    for answer in answers:
+        delays = [
+            f"person {each['person']} is {abs(each['delay_seconds']):.2f} s "
+            f"{'late' if each['delay_seconds'] > 0 else 'early'} {_when(each)}"
+            for each in answer.get("out_of_time", [])
+        ]
+        breaks = [f"out of formation {_when(each)}" for each in answer.get("out_of_formation", [])]
+        if said := delays[:MOST_FINDINGS] + breaks[:MOST_FINDINGS]:
+            if more := len(delays) + len(breaks) - len(said):
+                said.append(f"and {more:,} more, which --json lists")
+            lines += ["", f"{answer.get('id', answer['video'])}:", *(f"  {each}" for each in said)]
+    return lines
+
+
+def _when(span: Mapping[str, Any]) -> str:
+    return f"from {span['start']:.1f} to {span['end']:.1f} s"
 
 
 def _readable(line: Line, answer: Mapping[str, Any]) -> dict[str, str]:

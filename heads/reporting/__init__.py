@@ -9,7 +9,7 @@ import jinja2
 from cache.features import open_view
 from cache.files import write_bytes
 from data_manifests import InputError
-from heads.reporting import label, polygons, score, segments, summary
+from heads.reporting import label, measures, polygons, score, segments, summary
 from heads.reporting.material import ReportMaterial
 from heads.results.outcomes import of_split
 from heads.runs import Run
@@ -33,6 +33,7 @@ def write_report(run: Run, material: ReportMaterial) -> Path:
     if outcomes := of_split(run.outcomes, split):
         first_seed = [each for each in outcomes if each.seed == outcomes[0].seed]
         context["task"] = SECTIONS[run.task.column].context(run, run.metrics[split], first_seed, material)
+    context["rests_on"] = measures.context(run, material)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )

@@ -10,9 +10,12 @@ from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
 from heads.runs import Run
 from heads.runs.explanation import Explanation, Timed
+from pipeline.people.findings import OUT_OF_FORMATION, out_of_time
+from pipeline.people.tracks import TrackTable
 from pipeline.pictures import drawing
 from pipeline.pictures.charts import FAINT, chart
 from pipeline.pictures.drawing import PALETTE
+from pipeline.pictures.people import TRAIL_SECONDS, with_tracks
 
 WORST = 4
 MOST_DOTS = 2000
@@ -57,13 +60,18 @@ def _close_look(what: str, outcome: Outcome, material: ReportMaterial) -> dict[s
     if (attention := explanation.time_attention) and len(attention.values) > 1:
         title = "GOAT's attention to each moment. The dashed line is an even share."
         charts.append((title, _over_time(attention, 1, "attention", PALETTE[5])))
+    if (distances := explanation.off_formation) and len(distances.values) > 1:
+        title = "The distance from a regular formation. Above the dashed line, it counts as broken."
+        charts.append((title, _over_time(distances, OUT_OF_FORMATION, "body heights", PALETTE[2], fill_from=0)))
     return {"what": what, "outcome": outcome, "charts": charts, "frames": _frames(outcome, explanation, material)}
 
 
-def _over_time(curve: Timed, level: float, label: str, colour: str) -> str:
+def _over_time(curve: Timed, level: float, label: str, colour: str, fill_from: float | None = None) -> str:
     with chart(4.6, 1.7) as figure:
         axes = figure.subplots()
-        axes.fill_between(curve.seconds, level, curve.values, color=colour, alpha=0.2, linewidth=0)
+        axes.fill_between(
+            curve.seconds, level if fill_from is None else fill_from, curve.values, color=colour, alpha=0.2, linewidth=0
+        )
         axes.plot(curve.seconds, curve.values, color=colour, marker="." if len(curve.values) < 20 else "")
         axes.axhline(level, color=FAINT, linestyle="--", linewidth=1)
         axes.set(xlabel="seconds", ylabel=label)
@@ -74,6 +82,13 @@ def _over_time(curve: Timed, level: float, label: str, colour: str) -> str:
 def _frames(outcome: Outcome, explanation: Explanation, material: ReportMaterial) -> list[tuple[str, str]]:
     """Each picture's caption, and the picture."""
     pictures = []
+    if tracks := explanation.tracks:
+        worst = next(iter(out_of_time(tracks)), None)
+        moment = (worst["start"] + worst["end"]) / 2 if worst else float(np.median(tracks.times))
+        if (frames := material.frames(outcome, [moment], LARGE_SIDE)) is not None:
+            table = TrackTable.between(tracks, moment - TRAIL_SECONDS, moment + 1)
+            caption = f"The group at {moment:.1f} s, with each person's number and any delay."
+            pictures.append((caption, jpeg_uri(with_tracks(frames[0], table, moment))))
     if explanation.people and explanation.edges is not None and (attention := explanation.time_attention):
         present = ~np.isnan(explanation.people.values[..., 0])
         weights = np.interp(explanation.people.seconds, attention.seconds, attention.values)

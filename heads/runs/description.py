@@ -53,6 +53,8 @@ class Description:
     background: list[str] = field(default_factory=list)
     training_range: list[float] | None = None  # the lowest and the highest score
     keeps_outliers: bool = False
+    averages_denser_sets: bool = True  # in `a+b`
+    code: str | None = None  # a key for the text of a user's own head, so that no run resumes across an edit
 
     # Of a series, whose other fields are its first member's. With folds, each row's split is the fold that tests it.
     members: list[str] = field(default_factory=list)  # their folders' names

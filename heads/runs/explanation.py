@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cache.arrays import StoredEntry
 from cache.view import CacheView
 from data_manifests import Row
 from heads.data.examples import Example, batches
@@ -15,6 +16,8 @@ from heads.data.joining import averaged_down, joined_backbone
 from heads.data.loading import read_entries
 from heads.data.roles import backbone_roles
 from heads.runs.model import Model
+from heads.runs.people import entry_behind
+from pipeline.people.findings import off_formation
 
 MOST_MOMENTS = 540  # on a curve over time
 
@@ -33,6 +36,8 @@ class Explanation:
     moment_scores: Timed | None = None  # the linear baseline's; their mean is its score
     attention: Timed | None = None  # (frames, tokens, H, W)
     representation: np.ndarray | None = None
+    tracks: StoredEntry | None = None
+    off_formation: Timed | None = None
     polygons: list[dict[str, Any]] = field(default_factory=list)  # as in an answer
 
 
@@ -44,6 +49,9 @@ def explain(model: Model, view: CacheView, row: Row, video: Sequence[Example], w
     explained = model.head.eval().explain(next(batches([example], 1, model.device)))
     seen = {name: each.float().cpu().numpy() for name, each in explained.items()}
     explanation = Explanation(people=_people(example), representation=seen.get("representation"))
+    explanation.tracks = entry_behind(model, view, row.id, "tracks")
+    if group := entry_behind(model, view, row.id, "group"):
+        explanation.off_formation = Timed(group.times.mean(axis=1), off_formation(group.read()))
     if with_attention:
         explanation.edges = seen.get("actor_edges")
         if "time_attention" in seen:

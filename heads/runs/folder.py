@@ -147,8 +147,11 @@ class RunFolder:
             if self.format_version == 1:
                 tensors = tensors_from_format_1(tensors, model.state_dict())
             model.load_state_dict(tensors)
-        except (OSError, RuntimeError, safetensors.SafetensorError):
-            raise InputError(f"{self.path / WEIGHTS} is missing, damaged or from another run.") from None
+        except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"{self.path / WEIGHTS} is missing, damaged or from another run, or the head's code has changed: "
+                f"{' '.join(str(error).split())[:300]}"
+            ) from None
 
     def read_training_set(self) -> dict[str, np.ndarray]:
         """Format 1 kept nothing of it."""

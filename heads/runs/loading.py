@@ -5,18 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from cache.arrays import Arrays
 from cache.store import DamagedEntry, FeatureSet
-from data_manifests import Row
+from data_manifests import InputError, Row
 from data_manifests.progress import with_progress
 from heads.data.examples import Example
 from heads.data.inputs import Inputs
-from heads.data.joining import joined_backbone
+from heads.data.joining import joined_backbone, set_widths
 from heads.data.loading import SMALL_ARRAYS, LoadedRow, change_over_time, frame_stream, read_entries
 from heads.models import head_named
 from heads.models.base import Head
 
 log = logging.getLogger("groupact")
+RESERVED = ("mean", "rows")  # the baseline, and the checks for copies and unfamiliar footage, read these
 
 
 class Guide(Protocol):
@@ -55,7 +58,9 @@ class RowLoader:
         held = self.head_type.hold(self.settings, entries)
         baseline = head_named(task.baseline)
         if baseline is not self.head_type:
-            held = baseline.hold(baseline.settings_type(), entries) | held
+            for_baseline = baseline.hold(baseline.settings_type(), entries)
+            _refuse_reserved_names(held, for_baseline)
+            held = for_baseline | held
         example = Example(
             id=row.id,
             split="",
@@ -66,7 +71,14 @@ class RowLoader:
             stream=frame_stream(self.inputs, self.features, entries, row),
             times=entries["backbone"]["times"],
             extra_target=self.head_type.extra_target(view.manifest, row) if row.split == "train" else None,
+            set_widths=set_widths(entries),
             change=change_over_time(joined_backbone(entries)),
         )
         small = {name: array for name, array in entries["backbone"].items() if name in SMALL_ARRAYS}
         return LoadedRow(example, view, row, self.features["backbone"], small)
+
+
+def _refuse_reserved_names(held: Arrays, for_baseline: Arrays) -> None:
+    for name in RESERVED:
+        if name in held and name in for_baseline and not np.array_equal(held[name], for_baseline[name]):
+            raise InputError(f"This head's `hold` gives its own {name!r}, which is the baseline's. Use another name.")

@@ -19,7 +19,8 @@ NEW_TENSORS = (".within.", ".calibration.")  # as they are before fitting, these
 
 
 def settings_from_format_1(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A series had only some of its members' fields."""
+    """In `a+b`, each of a's steps got only b's nearest. A series had only some of its members' fields."""
+    saved = saved | {"averages_denser_sets": False}
     if "members" not in saved:
         return saved
     first = read_json(folder / Path(saved["members"][0]).name / "settings.json")

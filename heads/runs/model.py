@@ -78,7 +78,8 @@ class Model(nn.Module):
 
     @property
     def needs(self) -> Needs:
-        return self.head.needs(self.settings).joining(self.features)
+        needs = self.head.needs(self.settings).joining(self.features)
+        return replace(needs, averages_denser_sets=self.description.averages_denser_sets)
 
     @property
     def features_read(self) -> dict[str, FeatureSet]:

@@ -69,6 +69,11 @@ class Run:
         test = self.metrics.get("test")
         return not test or test["videos"] < MIN_VIDEOS_FOR_INTERVAL or self.task.is_clearly_above_chance(test)
 
+    @property
+    def baseline_has_learnt(self) -> bool:
+        test = self.metrics.get("test", {}) | self.metrics.get("baseline", {})
+        return not test or test["videos"] < MIN_VIDEOS_FOR_INTERVAL or self.task.is_clearly_above_chance(test)
+
     def cautions(self) -> list[str]:
         return cautions(self.head, self.task, self.metrics)
 

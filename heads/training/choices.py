@@ -47,6 +47,8 @@ class Choices:
         """The features' name for each role that the head declares, but for those that come from a guide run."""
         roles = self.head_type.needs(self.settings()).roles
         nameable = [role for role, kind in roles.items() if role != "backbone" and not kind.guide_run]
+        spelt = {role.replace("-", "_"): role for role in nameable}  # the command line does not tell - from _
+        given = {spelt.get(role, role): name for role, name in given.items()}
         for role in given:
             if role not in nameable:
                 known = ", ".join(nameable) or "none"

@@ -16,6 +16,7 @@ from heads.runs.description import Description, Location
 from heads.runs.folder import WEIGHTS
 from heads.training.data_set import DataSet
 from heads.training.request import Request
+from pipeline.extractors.code_keys import code_key
 
 LIBRARIES = ("groupact", "torch", "numpy", "scipy")
 
@@ -49,6 +50,7 @@ def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> De
         typical_seconds=_typical_seconds(data, rows),
         adapts_to=head_type.adapts_to(settings),
         keeps_outliers=request.keep_outliers,
+        code=code_key(head_type) if head_type.is_plugin() else None,
         **task.described(),
     )
 

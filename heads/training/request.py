@@ -48,6 +48,6 @@ class Request:
         for name, option in sorted(self.options.items()):
             words += ["--set", f"{name}={option}"]
         head_type = self.choices.head_type
-        if not head_type.__module__.startswith("heads.") and (plugin := source_file(head_type)):
+        if head_type.is_plugin() and (plugin := source_file(head_type)):
             words += ["--plugin", str(plugin)]
         return self.view.command(shlex.join(words))

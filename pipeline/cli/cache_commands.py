@@ -164,16 +164,24 @@ def _shown_pruning(view: "CacheView", name: str, imports: bool, shared: bool) ->
 @reporting
 def export(
     name: Annotated[str, typer.Argument(help="NAME or NAME@KEY, as `pipe status` shows them.")],
-    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    out: Annotated[Path, typer.Option(help="The folder to write to; or for tracks and group, FILE.csv.")],
     array: Annotated[str | None, typer.Option(help="Which array, such as times. [default: the main one]")] = None,
     manifest: ManifestOption = DEFAULT_MANIFEST,
     cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
-    """Write cached features as one <id>.npy for each video."""
+    """Write cached features as one <id>.npy for each video; or tracks or group measures as one table."""
     view = open_view(manifest, cache, record)
-    failures = view.export(name, out, array)
-    print(f"Wrote {count(len(view.manifest.rows) - len(failures), 'file')} to {out}")
+    if out.suffix.lower() == ".csv":
+        from pipeline.exporting import export_table
+
+        if array:
+            raise InputError("--array is for .npy files. Leave it out, or give --out a folder.")
+        failures = export_table(view, name, out)
+        print(f"Wrote {count(len(view.manifest.rows) - len(failures), 'video')} to {out}")
+    else:
+        failures = view.export(name, out, array)
+        print(f"Wrote {count(len(view.manifest.rows) - len(failures), 'file')} to {out}")
     exit_on_failures(view.manifest, failures)
 
 
@@ -187,7 +195,7 @@ def show(
     cache: CacheOption = DEFAULT_CACHE,
     record: RecordOption = None,
 ) -> None:
-    """Draw one video's entry: flow in colour, boxes or maps on its frames, or clip features over time."""
+    """Draw one video's entry: flow in colour; boxes, tracks or maps on its frames; or features over time."""
     from pipeline.pictures.entries import show_entry
 
     show_entry(open_view(manifest, cache, record), name, id, out)

@@ -158,13 +158,7 @@ def _configure_stages(
     names = {stage: given_names[stage] or extractor.default_name for stage, extractor in made.items()}
     if len(set(names.values())) < len(names):
         raise InputError("Two stages have the same name. Give each its own with --set STAGE.name=NAME.")
-    extractors = {}
-    for stage, extractor in made.items():
-        for wanted in extractor.upstreams():
-            if wanted.option not in values[stage] and wanted.name in names:
-                extractor = extractor.reading(wanted, names[wanted.name])
-        extractors[names[stage]] = extractor
-    return extractors
+    return {names[stage]: extractor.beside(names, values[stage]) for stage, extractor in made.items()}
 
 
 def _extract(

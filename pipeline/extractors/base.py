@@ -2,18 +2,18 @@
 
 import dataclasses
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 
-from cache.arrays import Arrays
+from cache.arrays import Arrays, StoredEntry
 from data_manifests import InputError
 from data_manifests.options import Options, flag, option
 from pipeline.plugins import source_file
-from pipeline.sampling import Sampling
+from pipeline.sampling import Part, Sampling, Steps, nearest_steps
 from pipeline.video.base import Size, View
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Batch:
-    """Time steps of one frame size, perhaps from several videos; or for an `EntryExtractor`, one video's entries."""
+    """Time steps of one frame size, perhaps from several videos."""
 
     frames: np.ndarray  # (steps, frames of each, height, width, RGB) uint8
     frame_numbers: np.ndarray  # (steps, frames of each)
     upstream: Arrays  # the same steps of the stage that this one reads; or the `times` of those that stand for frames
-    entries: Mapping[str, Arrays] = dataclasses.field(default_factory=dict)  # by the option that names each
+    frame_times: np.ndarray  # (steps, frames of each, 2): when each appears and goes, in seconds
 
 
 Compute = Callable[[Batch], Arrays]  # called from several threads at once; the first array is the main one
@@ -41,9 +41,10 @@ class Upstream:
 
     option: str  # the extractor's option that names them
     default: "Extractor"  # makes them if the cache has none
-    name: str  # under which it does
+    name: str  # under which the user's own are looked for, and under which it makes them
     placed_as: dict[str, Any] = dataclasses.field(default_factory=dict)  # options whose sampling any maker must share
     exact: dict[str, Any] = dataclasses.field(default_factory=dict)  # and those that it must have as they are
+    made_as: str | None = None  # another name for what it makes, which users must not take for their own
     in_place_of_frames: str | None = None  # an array with a step for each frame, to cut the reader's windows from
 
 
@@ -93,6 +94,15 @@ class Extractor(Options):
         """Not called for an extractor that shares its upstream's rows."""
         raise NotImplementedError
 
+    def steps_among(self, upstream: StoredEntry, part: Part) -> np.ndarray:
+        """If its upstream has times of its own, as an import has: the numbers of the steps to work on."""
+        own = self.sampling().rows(part).times.mean(axis=1)
+        return np.unique(nearest_steps(upstream.times, own))
+
+    def frames_for(self, steps: Steps, part: Part) -> Steps:
+        """An extractor may want more frames than those of the steps that it is given."""
+        return steps
+
     def frame_view(self, size: Size) -> View:
         """How to show the network a video whose upright frames have this size."""
         raise NotImplementedError
@@ -126,11 +136,19 @@ class Extractor(Options):
     def reading(self, upstream: Upstream, handle: str) -> Self:
         return dataclasses.replace(self, **{upstream.option: handle})  # type: ignore[arg-type]
 
+    def beside(self, names: Mapping[str, str], given: Collection[str]) -> Self:
+        """In one command with other stages, whose `names` are by kind: it reads those, unless the option is `given`."""
+        extractor = self
+        for wanted in self.upstreams():
+            if wanted.option not in given and wanted.name in names:
+                extractor = extractor.reading(wanted, names[wanted.name])
+        return extractor
+
     def load(self, device: "torch.device") -> Compute:
         raise NotImplementedError
 
     def counts(self, arrays: Arrays) -> np.ndarray | None:
-        """One small number for each row, to be passed to `summary` when the run ends."""
+        """A few small numbers for each step, to be passed to `summary` when the run ends."""
         return None
 
     def summary(self, counts: np.ndarray) -> str:
@@ -167,10 +185,14 @@ class Extractor(Options):
 
 @dataclass(frozen=True)
 class EntryExtractor(Extractor):
-    """Works on the whole entries of any other stages, one video at a time and in order of time. It sees no frames.
+    """Works on the whole entries of any other stages, one video at a time and in order of time. It sees no frames."""
 
-    Its function reads `batch.entries`, and returns arrays of any number of steps, with their `times` among them.
-    """
+    def transform(self, entries: Mapping[str, StoredEntry]) -> Iterator[Arrays]:
+        """From one video's entries, by the option that names each, to pieces of any number of steps with their `times`.
+
+        Reading and yielding a piece at a time keeps memory flat.
+        """
+        raise NotImplementedError
 
     @property
     def cpu_only(self) -> bool:

@@ -12,6 +12,8 @@ from data_manifests.options import option
 from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, path_option
 from pipeline.extractors.clips import MAX_CLIPS
 from pipeline.extractors.weights import HubWeights, own_file, saved_model
+from pipeline.people.regions import WHOLE_PICTURE, inside, parse_region
+from pipeline.people.verdicts import people_found
 from pipeline.sampling import KeyFrames, Sampling, StretchedWindows, WindowMiddles, Windows
 from pipeline.video.base import Size, View, scaled
 
@@ -46,23 +48,34 @@ class KeyFrameExtractor(Extractor):
         if self.stretch and not self.clips:
             raise InputError("--stretch needs --clips N.")
 
+    @property
+    def placement(self) -> dict[str, Any]:
+        return {"every": self.every, "clips": self.clips, "stretch": self.stretch}
+
+    @property
+    def asked_placement(self) -> dict[str, Any]:
+        """Empty if any key frames will do."""
+        return self.placement if self.every or self.clips else {}
+
     def sampling(self) -> Sampling:
         if not self.clips:
             return KeyFrames(self.every or 1.0)
         return WindowMiddles(StretchedWindows(self.clips) if self.stretch else Windows(hop=None, clips=self.clips))
 
-    def counts(self, arrays: Arrays) -> np.ndarray:
-        return arrays["valid"].sum(axis=1)
 
-    def summary(self, counts: np.ndarray) -> str:
-        return (
-            f"{counts.mean():.1f} people per key frame ({counts.min()} to {counts.max()}); "
-            f"nobody in {(counts == 0).sum():,} of {len(counts):,} key frames"
-        )
+@dataclass(frozen=True)
+class RegionExtractor(Extractor):
+    region: str = option(
+        WHOLE_PICTURE, "x1,y1,x2,y2 in 0..1, or a polygon's x,y,x,y,x,y... People whose centre is outside are left out."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parse_region(self.region)
 
 
 @dataclass(frozen=True)
-class Boxes(KeyFrameExtractor):
+class Boxes(RegionExtractor, KeyFrameExtractor):
     """Boxes around the people in each key frame, most confident first."""
 
     kind = "boxes"
@@ -99,9 +112,12 @@ class Boxes(KeyFrameExtractor):
         return self.configure(self.options() | {"weights" if self.mmdet_config else "model": str(path)})
 
     def settings(self) -> dict[str, Any]:
+        own: dict[str, Any] = {"threshold": self.threshold}
+        if self.region != WHOLE_PICTURE:
+            own["region"] = parse_region(self.region)
         if self.mmdet_config:  # which always runs in float32
-            return {"threshold": self.threshold, "mmdet": key_of(self._mmdet.description(), 12)}
-        return {"threshold": self.threshold, "short_side": self.short_side, **super().settings()}
+            return {**own, "mmdet": key_of(self._mmdet.description(), 12)}
+        return {**own, "short_side": self.short_side, **super().settings()}
 
     def weight_files(self) -> list[Path]:
         return [own_file(self.weights)] if self.weights else saved_model(self.model, "--model FOLDER", DETR)
@@ -134,19 +150,27 @@ class Boxes(KeyFrameExtractor):
 
     def load(self, device: "torch.device") -> Compute:
         detector = self._detector(device)
+        region = parse_region(self.region)
 
         def compute(batch: Batch) -> Arrays:
             boxes = np.zeros((len(batch.frames), SLOTS, 4), np.float32)
             scores = np.zeros(boxes.shape[:2], np.float32)
             valid = np.zeros(boxes.shape[:2], bool)
             for row, (found, confidences) in enumerate(detector.detect(batch.frames[:, 0], self.threshold)):
-                kept = min(len(found), SLOTS)
-                boxes[row, :kept] = found[:kept]
-                scores[row, :kept] = confidences[:kept]
-                valid[row, :kept] = True
+                is_faulty = ~np.isfinite(found).all(axis=1)  # and so must reach the cache, which refuses it
+                kept = np.flatnonzero(inside(region, np.nan_to_num(found)) | is_faulty)[:SLOTS]
+                boxes[row, : len(kept)] = found[kept]
+                scores[row, : len(kept)] = confidences[kept]
+                valid[row, : len(kept)] = True
             return {"boxes": boxes, "scores": scores, "valid": valid}
 
         return compute
+
+    def counts(self, arrays: Arrays) -> np.ndarray:
+        return arrays["valid"].sum(axis=1)
+
+    def summary(self, counts: np.ndarray) -> str:
+        return people_found(counts)
 
     def _detector(self, device: "torch.device") -> Any:
         if self.mmdet_config:

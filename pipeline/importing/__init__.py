@@ -21,7 +21,6 @@ from data_manifests.errors import bullet_list
 from data_manifests.segments import read_segments
 from pipeline.importing import layouts
 from pipeline.importing.files import loaders_of
-from pipeline.running.feeding import read_boxes
 from pipeline.video.reading import UnreadableRow, opened
 
 
@@ -82,9 +81,7 @@ def import_features(
                 arrays = layouts.main_array(value, channels_first, of_actors=bool(boxes))
                 arrays["times"] = _times(view, row, len(next(iter(arrays.values()))), fps, spread)
             if found_boxes:
-                arrays = layouts.with_boxes(
-                    arrays, read_boxes(view.cache, found_boxes, view.sources_of(found_boxes).get(row.id))
-                )
+                arrays = layouts.with_boxes(arrays, _boxes_of(view, found_boxes, row))
         except InputError as error:
             outcome.failures[row.id] = error.reason if isinstance(error, UnreadableRow) else str(error)
             continue
@@ -121,6 +118,13 @@ def _keys_of(rows: list[Row], keys: Collection[str], path: Path) -> dict[str, st
         theirs, ours = (", ".join(map(repr, list(names)[:3])) or "none" for names in (keys, [row.id for row in rows]))
         raise InputError(f"No key in {path} is an id of the manifest. Its first keys: {theirs}. The first ids: {ours}.")
     return found
+
+
+def _boxes_of(view: CacheView, features: FeatureSet, row: Row) -> Arrays:
+    arrays = view.read(features, row.id) if view.holds(features, row.id) else {}
+    if "boxes" not in arrays:
+        raise InputError(f"{features.name} has no boxes for it")
+    return arrays
 
 
 def _times(view: CacheView, row: Row, rows: int, fps: float | None, spread: bool) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Explanation on (height, width, RGB) frames. Points are x, y in 0..1, and every function returns a new frame."""
+"""Drawing on (height, width, RGB) frames. Points are x, y in 0..1, and each `with_` function returns a new frame."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,11 @@ def class_colours(names: Sequence[str], background: Sequence[str] = ()) -> dict[
 
 
 def with_boxes(frame: np.ndarray, boxes: np.ndarray, colour: Colour = YELLOW) -> np.ndarray:
-    return _with_lines(frame, [box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2) for box in boxes], colour, 1)
+    return _with_lines(frame, list(map(corners_of, boxes)), colour, 1)
+
+
+def corners_of(box: np.ndarray) -> np.ndarray:
+    return box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
 
 
 def with_polygon(frame: np.ndarray, vertices: Sequence[Sequence[float]], colour: Colour = PINK) -> np.ndarray:
@@ -82,11 +86,18 @@ def _spread_over(frame: np.ndarray, heat: np.ndarray, top: float | None = None) 
 
 
 def _with_lines(frame: np.ndarray, outlines: list[np.ndarray], colour: Colour, weight: float) -> np.ndarray:
-    frame, points = frame.copy(), [_in_pixels(frame, each) for each in outlines]
+    frame = frame.copy()
+    draw_lines(frame, outlines, colour, weight)
+    return frame
+
+
+def draw_lines(
+    frame: np.ndarray, outlines: list[np.ndarray], colour: Colour, weight: float, closed: bool = True
+) -> None:
+    points = [_in_pixels(frame, each) for each in outlines]
     thickness = math.ceil(weight * max(frame.shape) / 360)
     for shade, extra in ((BLACK, 1), (colour, 0)):  # a dark rim shows on any ground
-        cv2.polylines(frame, points, True, shade, thickness + extra, cv2.LINE_AA, SUBPIXEL_BITS)
-    return frame
+        cv2.polylines(frame, points, closed, shade, thickness + extra, cv2.LINE_AA, SUBPIXEL_BITS)
 
 
 def _with_dots(frame: np.ndarray, points: np.ndarray, colour: Colour) -> np.ndarray:

@@ -7,55 +7,70 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import FigureBase
 
-from cache.arrays import Arrays
+from cache.arrays import Arrays, StoredEntry
 from cache.view import CacheView
 from data_manifests import InputError, Row
 from data_manifests.errors import count
-from pipeline.pictures import drawing
+from pipeline.extraction import find_or_make
+from pipeline.people.tracks import TrackTable
+from pipeline.pictures import drawing, people
 from pipeline.pictures.charts import chart, check_picture_path, save
 from pipeline.sampling import middles
 from pipeline.video.reading import frames_at
 
 log = logging.getLogger("groupact")
 SHOWN_ROWS = 6
-SIDE = 480
+SIDE = 560
+PATH_SECONDS = 5
 SHOWN_CHANNELS = 96
 MOST_STEPS = 2000
 WIDTH_INCHES = 13
+NO_AXES = {"xticks": [], "yticks": [], "frame_on": False}
 
 
 @dataclass(frozen=True)
 class Strip:
     title: str
     tiles: list[np.ndarray]
+    lines: int = 1
 
 
 def show_entry(view: CacheView, handle: str, id: str, out: Path) -> None:
     check_picture_path(out)
-    features = view.require(handle)
     row = view.manifest.row(id)
+    features, failures = find_or_make(view, handle, [row])
+    if failures:
+        raise InputError(failures[row.id])
     if not view.holds(features, row.id):
         raise InputError(f"{features.handle} has no entry for {row.id}. Run:\n  {view.command(features.command)}")
     times = view.read(features, row.id, ["times"])["times"]
     arrays = view.read(features, row.id, rows=np.unique(middles(len(times), SHOWN_ROWS)))
     frames = _frames(view, row, arrays["times"])
-    strips = _strips(arrays, frames)
+    kind = features.recipe.extractor
+    if kind == "tracks":
+        strips = _tracks_strips(view.entry(features, row.id), _grounds(arrays, frames), arrays["times"])
+    else:
+        strips = _strips(arrays, frames)
     main = next(iter(arrays))
     height, width = strips[0].tiles[0].shape[:2] if strips else (0, 1)
-    strip_inches = min(4, WIDTH_INCHES / len(arrays["times"]) * height / width) + 0.55
-    heights = [strip_inches] * len(strips)
+    tile_inches = WIDTH_INCHES / len(arrays["times"]) * height / width
+    heights = [strip.lines * (min(4, strip.lines * tile_inches) + 0.55) for strip in strips]
     plain_strips = 0 if frames is None else 1
     over_time = len(strips) == plain_strips and "boxes" not in arrays  # nothing else shows what it holds
-    if over_time:
-        heights.append(3.6)
+    if over_time or kind == "tracks":
+        heights.append(9 if kind == "group" else 3.6)
     with chart(WIDTH_INCHES, sum(heights) + 0.4, features.name + row.id) as figure:
         shape = " x ".join(map(str, arrays[main].shape[1:]))
         figure.suptitle(f"{features.handle} of {row.id}: {count(len(times), 'row')} of {shape}", fontweight="bold")
         panels = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
         for panel, strip in zip(panels, strips, strict=False):
             _draw_strip(panel, strip, arrays["times"])
-        if over_time:
-            steps = np.unique(middles(len(times), MOST_STEPS))
+        steps = np.unique(middles(len(times), MOST_STEPS))
+        if kind == "tracks":
+            people.draw_places_and_delays(panels[-1], view.entry(features, row.id))
+        elif kind == "group":
+            people.draw_measures(panels[-1], view.read(features, row.id, rows=steps))
+        elif over_time:
             _draw_over_time(panels[-1], view.read(features, row.id, [main], steps)[main], times)
         save(figure, out)
 
@@ -68,12 +83,24 @@ def _frames(view: CacheView, row: Row, times: np.ndarray) -> np.ndarray | None:
         return None
 
 
+def _grounds(arrays: Arrays, frames: np.ndarray | None) -> np.ndarray:
+    return np.full((len(arrays["times"]), SIDE * 9 // 16, SIDE, 3), 90, np.uint8) if frames is None else frames
+
+
+def _tracks_strips(tracks: StoredEntry, grounds: np.ndarray, times: np.ndarray) -> list[Strip]:
+    tiles = []
+    for ground, seconds in zip(grounds, times[:, 0], strict=True):
+        table = TrackTable.between(tracks, seconds - PATH_SECONDS, seconds + 1)
+        tiles.append(people.with_tracks(ground, table, seconds, PATH_SECONDS))
+    return [Strip(f"each person's number and delay, and their path over the last {PATH_SECONDS} seconds", tiles, 2)]
+
+
 def _strips(arrays: Arrays, frames: np.ndarray | None) -> list[Strip]:
-    grounds = np.full((len(arrays["times"]), SIDE * 9 // 16, SIDE, 3), 90, np.uint8) if frames is None else frames
+    grounds = _grounds(arrays, frames)
     if "boxes" in arrays:
-        people = [boxes[valid] for boxes, valid in zip(arrays["boxes"], arrays["valid"], strict=True)]
-        title = f"people: {', '.join(str(len(boxes)) for boxes in people)}"
-        return [Strip(title, list(map(drawing.with_boxes, grounds, people)))]
+        found = [boxes[valid] for boxes, valid in zip(arrays["boxes"], arrays["valid"], strict=True)]
+        title = f"people: {', '.join(str(len(boxes)) for boxes in found)}"
+        return [Strip(title, list(map(drawing.with_boxes, grounds, found)))]
     strips = [] if frames is None else [Strip("frames", list(frames))]
     if "magnitude" in arrays:
         fast = drawing.high_speed(arrays["magnitude"])
@@ -106,9 +133,10 @@ def _principal_colours(cells: np.ndarray, size: tuple[int, ...]) -> list[np.ndar
 
 def _draw_strip(panel: FigureBase, strip: Strip, times: np.ndarray) -> None:
     panel.suptitle(strip.title, x=0.005, ha="left", fontsize=10)
-    for axes, tile, seconds in zip(panel.subplots(1, len(times), squeeze=False)[0], strip.tiles, times, strict=True):
+    grid = panel.subplots(strip.lines, -(-len(times) // strip.lines), squeeze=False, subplot_kw=NO_AXES)
+    for axes, tile, seconds in zip(grid.flat, strip.tiles, times, strict=False):
         axes.imshow(tile)
-        axes.set(xticks=[], yticks=[], frame_on=False, xlabel=f"{seconds.mean():.2f} s" if times.any() else "")
+        axes.set(xlabel=f"{seconds.mean():.2f} s" if times.any() else "")
 
 
 def _draw_over_time(panel: FigureBase, rows: np.ndarray, times: np.ndarray) -> None:

@@ -5,22 +5,25 @@ import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from cache.arrays import Arrays
+from cache.arrays import Arrays, StoredEntry
 from cache.identity.digests import Stamp
 from cache.identity.fingerprints import file_key
 from cache.recipe import Source
-from cache.store import Cache, FeatureSet
+from cache.store import Cache, DamagedEntry, FeatureSet
 from data_manifests import InputError
 from pipeline.copies.fingerprinting import THUMBNAIL, frames_to_take, take_fingerprint
-from pipeline.sampling import Part, Steps, nearest_steps
+from pipeline.sampling import Part, Steps
 from pipeline.stages import Stage
 from pipeline.video.base import VideoError, View
 from pipeline.video.opening import Video, close_idle_files, open_video
+
+STEPS_READ = 64  # of a stored upstream, at once
 
 
 @dataclass(eq=False)
@@ -44,8 +47,8 @@ class Job:
 @dataclass(frozen=True)
 class Opened:
     job: Job
+    edges: np.ndarray  # of the video's frames, in seconds
     rows: dict[Stage, Steps]  # of the stages that look at frames
-    placed: dict[Stage, Arrays]  # for a stage that is placed by its upstream, that one's arrays, step for step
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,14 @@ class DecodedStep:
     stage: Stage
     index: int
     frames: list[np.ndarray]  # shared with the rows that overlap this one
-    upstream: Arrays = field(default_factory=dict)  # if the frames are an upstream's rows, their times
+    upstream: Arrays = field(default_factory=dict)  # this step of an upstream that is stored
 
 
 @dataclass(frozen=True)
 class WholeEntries:
     job: Job
     stage: Stage
-    entries: dict[str, Arrays]  # by the option that names each
+    entries: dict[str, StoredEntry]  # by the option that names each
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,8 @@ class Feeder:
                     if self._stopped.is_set() or job.abandoned.is_set():
                         return None
                     self._put(message)
+        except DamagedEntry as error:
+            return f"{error} Run the command again."
         except (VideoError, InputError, OSError) as error:
             return str(error)
         return None
@@ -157,17 +162,8 @@ def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, No
     thumbnails: dict[int, np.ndarray] = {}
     with open_video(job.path, job.stamp, job.source, threads) as video:
         part = Part.of(video.edges, job.source.start, job.source.end)
-        rows = {stage: stage.sampling.rows(part) for stage in job.stages if not stage.reads_entries}
-        placed = {}
-        for stage in rows:
-            if stage.placed_by:
-                arrays = read_boxes(cache, stage.placed_by, job.source_in(stage.placed_by))
-                nearest = np.unique(nearest_steps(arrays["times"], rows[stage].times.mean(axis=1)))
-                placed[stage] = {name: array[nearest] for name, array in arrays.items()}
-                rows[stage] = part.rows(part.frames_at(arrays["times"][nearest].mean(axis=1))[:, None])
-            elif stage.in_step_with in rows:
-                rows[stage] = rows[stage.in_step_with]
-        yield Opened(job, rows, placed)
+        rows, stored = _plan_steps(job, cache, part)
+        yield Opened(job, video.edges, rows)
 
         for stage in job.stages:
             if stage.reads_entries:
@@ -183,10 +179,43 @@ def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, No
             for stage, assembler in assemblers.items():
                 if number in assembler.wanted:
                     for index, frames in assembler.add(number, rendered[assembler.view]):
-                        yield DecodedStep(job, stage, index, frames)
+                        yield DecodedStep(job, stage, index, frames, next(stored[stage]) if stage in stored else {})
         fingerprint = take_fingerprint(video, thumbnails) if job.takes_fingerprint else None
     if fingerprint:  # only now is it sure that the file did not change meanwhile
         cache.fingerprints.write(file_key(job.source), fingerprint)
+
+
+def _plan_steps(job: Job, cache: Cache, part: Part) -> tuple[dict[Stage, Steps], dict[Stage, Iterator[Arrays]]]:
+    """Each stage's frames; and for one whose upstream is in the cache already, that one's arrays, step for step."""
+    planned: dict[Stage, Steps] = {}
+    stored = {}
+    for stage in job.stages:
+        if stage.reads_entries:
+            continue
+        if stage.in_step_with in planned:
+            planned[stage] = planned[stage.in_step_with]
+            continue
+        if not stage.in_step_with and not stage.placed_by:
+            planned[stage] = stage.sampling.rows(part)
+            continue
+        upstream = _stored_entry(job, cache, stage.features.upstreams[0])
+        if stage.placed_by:
+            if "boxes" not in upstream.read(["boxes"], slice(0, 1)):
+                raise InputError(f"{stage.placed_by.name} has no boxes for it")
+            chosen = stage.extractor.steps_among(upstream, part)
+            planned[stage] = part.rows(part.frames_at(upstream.times[chosen].mean(axis=1))[:, None])
+        else:
+            chosen = np.arange(len(upstream.times))
+            planned[stage] = stage.sampling.rows(part)
+        stored[stage] = _step_by_step(upstream, chosen)
+    return {stage: stage.extractor.frames_for(steps, part) for stage, steps in planned.items()}, stored
+
+
+def _step_by_step(entry: StoredEntry, chosen: np.ndarray) -> Iterator[Arrays]:
+    for first in range(0, len(chosen), STEPS_READ):
+        piece = entry.read(steps=chosen[first : first + STEPS_READ])
+        for step in range(len(piece["times"])):
+            yield {name: array[step : step + 1] for name, array in piece.items()}
 
 
 def _frames(
@@ -206,21 +235,16 @@ def _frames(
         yield number, rendered
 
 
-def read_boxes(cache: Cache, features: FeatureSet, source: Source | None) -> Arrays:
-    arrays = cache.read(features, source) if source and cache.holds(features.recipe, source) else {}
-    if "boxes" not in arrays:
-        raise InputError(f"{features.name} has no boxes for it")
-    return arrays
+def _stored_entry(job: Job, cache: Cache, features: FeatureSet) -> StoredEntry:
+    source = job.source_in(features)
+    if not source or not cache.holds(features.recipe, source):
+        raise InputError(f"{features.name} has no entry for it")
+    return StoredEntry(partial(cache.read, features, source))
 
 
-def _whole_entries(job: Job, cache: Cache, stage: Stage) -> dict[str, Arrays]:
-    entries = {}
-    for wanted, features in zip(stage.extractor.upstreams(), stage.features.upstreams, strict=True):
-        source = job.source_in(features)
-        if not source or not cache.holds(features.recipe, source):
-            raise InputError(f"{features.name} has no entry for it")
-        entries[wanted.option] = cache.read(features, source)
-    return entries
+def _whole_entries(job: Job, cache: Cache, stage: Stage) -> dict[str, StoredEntry]:
+    pairs = zip(stage.extractor.upstreams(), stage.features.upstreams, strict=True)
+    return {wanted.option: _stored_entry(job, cache, features) for wanted, features in pairs}
 
 
 def _windows_of_upstream(job: Job, cache: Cache, stage: Stage, windows: np.ndarray) -> Iterator[DecodedStep]:

@@ -5,13 +5,14 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from cache.entry import EntryWriter, NotFinite
 from cache.store import Cache, DamagedEntry
-from pipeline.extractors.base import Arrays, Batch, Compute
+from pipeline.extractors.base import Arrays, Batch, Compute, EntryExtractor
 from pipeline.hardware.devices import (
     batch_size_for,
     inference_thread_count,
@@ -53,7 +54,9 @@ class Engine:
 
     def load(self) -> None:
         with working_on(self._device):
-            self._computes = self._computes or {stage: stage.extractor.load(self._device) for stage in self._sizes}
+            for stage in self._sizes:
+                if stage not in self._computes and not stage.reads_entries:
+                    self._computes[stage] = stage.extractor.load(self._device)
 
     def run(self, jobs: list[Job], summary: ExtractionSummary) -> None:
         device, ahead = self._device, 2 * inference_thread_count(self._device)  # batches
@@ -80,7 +83,8 @@ class Engine:
                 try:
                     runner.consume(feeder)
                 finally:
-                    for work in runner.work.values():
+                    for job, work in runner.work.items():
+                        job.abandoned.set()
                         work.discard()
 
 
@@ -88,19 +92,25 @@ class Engine:
 class _Work:
     """A video in flight."""
 
+    edges: np.ndarray
     rows: dict[Stage, Steps]
     writers: dict[Stage, EntryWriter]  # of the entries that are not committed yet
     upstream_steps: dict[Stage, deque[Arrays]] = field(default_factory=lambda: defaultdict(deque))  # by reader
     waiting: dict[Stage, deque[DecodedStep]] = field(default_factory=lambda: defaultdict(deque))  # for those
     counts: dict[Stage, list[int]] = field(default_factory=lambda: defaultdict(list))
+    transformed: set[Stage] = field(default_factory=set)  # of those that read whole entries
     decoded: bool = False
 
     def pieces_left(self, stage: Stage) -> int:
         """Time steps; or for a stage that gives all of its own at once, one or none."""
-        written = self.writers[stage].rows
         if stage.reads_entries:
-            return 0 if written else 1
-        return len(self.rows[stage].times) - written
+            return 0 if stage in self.transformed else 1
+        return len(self.rows[stage].times) - self.writers[stage].rows
+
+    def append(self, stage: Stage, arrays: Arrays) -> None:
+        self.writers[stage].append(arrays)
+        if (counted := stage.extractor.counts(arrays)) is not None:
+            self.counts[stage] += counted.tolist()
 
     def discard(self) -> None:
         for writer in self.writers.values():
@@ -124,7 +134,7 @@ class _Runner:
     summary: ExtractionSummary
     work: dict[Job, _Work] = field(default_factory=dict)
     filling: dict[tuple[Stage, tuple[int, ...]], list[_Item]] = field(default_factory=dict)  # by frame shape
-    running: deque[tuple[list[DecodedStep] | WholeEntries, Future[Arrays]]] = field(default_factory=deque)
+    running: deque[tuple[list[DecodedStep] | WholeEntries, Future[Any]]] = field(default_factory=deque)
     committing: deque[Future[None]] = field(default_factory=deque)
 
     def consume(self, feeder: Feeder) -> None:
@@ -150,8 +160,9 @@ class _Runner:
         elif message.job not in self.work:  # it has failed
             return
         elif isinstance(message, WholeEntries):
-            batch = Batch(np.zeros(0, np.uint8), np.zeros(0, int), {}, message.entries)
-            self.running.append((message, self.network_threads.submit(self.computes[message.stage], batch)))
+            self.running.append(
+                (message, self.network_threads.submit(self._transform, message, self.work[message.job]))
+            )
         else:
             self.work[message.job].waiting[message.stage].append(message)
             self._release(message.job, message.stage)
@@ -165,18 +176,8 @@ class _Runner:
     def _open(self, opened: Opened) -> None:
         job = opened.job
         writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
-        work = self.work[job] = _Work(opened.rows, writers)
+        work = self.work[job] = _Work(opened.edges, opened.rows, writers)
         self.progress.opened({stage: work.pieces_left(stage) for stage in job.stages})
-        stored = dict(opened.placed)
-        for stage in job.stages:
-            if stage.in_step_with and stage.in_step_with not in job.stages:
-                try:
-                    stored[stage] = self.cache.read(stage.in_step_with.features, job.source)
-                except DamagedEntry as error:
-                    self._fail(job, f"{error} Run the command again.")
-                    return
-        for stage, arrays in stored.items():
-            work.upstream_steps[stage] = deque(_split(arrays, len(arrays["times"])))
 
     def _close(self, job: Job, failure: str | None) -> None:
         if failure:
@@ -190,7 +191,7 @@ class _Runner:
         work = self.work[job]
         waiting = work.waiting[stage]
         upstream_steps = work.upstream_steps[stage]
-        step_for_step = stage.in_step_with or stage.placed_by
+        step_for_step = stage.in_step_with in job.stages
         while waiting and (upstream_steps or not step_for_step):
             row = waiting.popleft()
             key = (stage, (len(row.frames), *row.frames[0].shape))
@@ -204,16 +205,18 @@ class _Runner:
     def _submit(self, key: tuple[Stage, tuple[int, ...]]) -> None:
         items = [item for item in self.filling.pop(key) if item[0].job in self.work]
         if items:
+            works = [self.work[row.job] for row, _ in items]
             numbers = np.stack([self.work[row.job].rows[row.stage].frames[row.index] for row, _ in items])
-            future = self.network_threads.submit(self._compute, key[0], items, numbers)
+            times = np.stack([work.edges[own[:, None] + [0, 1]] for work, own in zip(works, numbers, strict=True)])
+            future = self.network_threads.submit(self._compute, key[0], items, numbers, times)
             self.running.append(([row for row, _ in items], future))
 
-    def _compute(self, stage: Stage, items: list[_Item], frame_numbers: np.ndarray) -> Arrays:
+    def _compute(self, stage: Stage, items: list[_Item], numbers: np.ndarray, times: np.ndarray) -> Arrays:
         """In one of the network threads. Running out of memory halves this batch, and the stage's later ones."""
         if len(items) <= self.batch_sizes[stage]:
             frames = stacked([row.frames for row, _ in items], self.device)
             try:
-                return self.computes[stage](Batch(frames, frame_numbers, _joined([arrays for _, arrays in items])))
+                return self.computes[stage](Batch(frames, numbers, _joined([arrays for _, arrays in items]), times))
             except RuntimeError as error:
                 if len(items) == 1 or not is_out_of_memory(error):
                     raise
@@ -221,12 +224,37 @@ class _Runner:
             log.info(f"{stage.features.name} ran out of memory; going on with --batch-size {self.batch_sizes[stage]}.")
         size = self.batch_sizes[stage]
         parts = [slice(first, first + size) for first in range(0, len(items), size)]
-        return _joined([self._compute(stage, items[part], frame_numbers[part]) for part in parts])
+        return _joined([self._compute(stage, items[part], numbers[part], times[part]) for part in parts])
+
+    def _transform(self, whole: WholeEntries, work: _Work) -> int:
+        """In one of the network threads, which alone writes this entry. Returns its bytes."""
+        size = 0
+        for arrays in cast(EntryExtractor, whole.stage.extractor).transform(whole.entries):
+            if whole.job.abandoned.is_set():
+                break
+            work.append(whole.stage, arrays)
+            size += sum(array.nbytes for array in arrays.values())
+        return size
+
+    def _finish_transforming(self, job: Job, stage: Stage, future: Future[int]) -> None:
+        if job not in self.work:
+            return
+        try:
+            size = future.result()
+        except (DamagedEntry, NotFinite) as error:
+            self._fail(job, f"{error} Run the command again." if isinstance(error, DamagedEntry) else str(error))
+            return
+        if not self.work[job].writers[stage].rows:
+            self._fail(job, f"{stage.features.name} gave no time steps for it")
+            return
+        self.work[job].transformed.add(stage)
+        self.progress.stored(stage, 1, size)
+        self._commit_finished(job)
 
     def _collect(self) -> None:
         asked, future = self.running.popleft()
         if isinstance(asked, WholeEntries):
-            self._store(asked.job, asked.stage, future.result())
+            self._finish_transforming(asked.job, asked.stage, future)
             return
         for row, arrays in zip(asked, _split(future.result(), len(asked)), strict=True):
             if row.job in self.work:
@@ -240,18 +268,12 @@ class _Runner:
         if job not in self.work:
             return
         work = self.work[job]
-        if not len(arrays["times"]):
-            self._fail(job, f"{stage.features.name} gave no time steps for it")
-            return
-        left = work.pieces_left(stage)
         try:
-            work.writers[stage].append(arrays)
+            work.append(stage, arrays)
         except NotFinite as error:
             self._fail(job, f"{error}; check the weights, or try --precision exact")
             return
-        if (counted := stage.extractor.counts(arrays)) is not None:
-            work.counts[stage] += counted.tolist()
-        self.progress.stored(stage, left - work.pieces_left(stage), sum(array.nbytes for array in arrays.values()))
+        self.progress.stored(stage, len(arrays["times"]), sum(array.nbytes for array in arrays.values()))
         for reader in job.stages:
             if reader.in_step_with is stage:
                 work.upstream_steps[reader].append(arrays)

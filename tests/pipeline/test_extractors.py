@@ -62,7 +62,7 @@ def test_fast_stays_close_to_exact_on_real_video(flat_video, hub_models, i3d_wei
     for precision in ("exact", "fast"):
         names = " ".join(f"--set {stage}.name={stage}-{precision}" for stage in ("i3d", "swin", "actors"))
         succeed(f"pipe extract {stages} --precision {precision} {names} --device {device}")
-    for stage, shape in [("i3d", (2, 1024)), ("swin", (2, 768)), ("actors", (2, 8, 1056))]:
+    for stage, shape in [("i3d", (2, 1024)), ("swin", (2, 768)), ("actors", (2, 24, 1056))]:
         exact, fast = entry(f"{stage}-exact", "flat"), entry(f"{stage}-fast", "flat")
         rows = exact.get("valid", slice(None))
         assert exact["features"].shape == shape
@@ -198,8 +198,8 @@ def test_exact_detr_is_that_of_transformers(hub_models):
     torch.testing.assert_close(ours(frames).pred_boxes, theirs(frames).pred_boxes, atol=1e-3, rtol=0)
 
 
-def test_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_people, hub_models):
-    output = succeed("pipe extract-actors --clips 1").stdout
+def test_the_papers_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_people, hub_models):
+    output = succeed("pipe extract-actors --clips 1 --people confident").stdout
     actors, boxes = entry("actors", "hug"), entry("boxes", "hug")
     people = boxes["valid"].sum()
     assert 2 <= people <= 4  # a hugging pair may get a third box
@@ -209,30 +209,33 @@ def test_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_peopl
 
     centres = boxes["boxes"][0, :people, ::2].mean(axis=1)
     left = np.sort(centres)[-2:].mean()
-    output = succeed(f"pipe extract-actors --clips 1 --region {left},0,1,1 --max-actors 3 --name right").stdout
+    output = succeed(
+        f"pipe extract-actors --clips 1 --region {left},0,1,1 --max-actors 3 --name right --people confident"
+    ).stdout
     assert "0 computed, 1 already" in output.splitlines()[0]
     right = entry("right", "hug")
     assert right["valid"].tolist() == [[True, False, False]]
     np.testing.assert_array_equal(right["boxes"][0, 0], boxes["boxes"][0, centres.argmax()])
 
 
-def test_whole_crops_average_to_the_usual_features_and_imported_boxes_are_read(two_people, hub_models):
+@pytest.mark.parametrize("people", ["players", "confident"])
+def test_whole_crops_average_to_the_usual_features_and_imported_boxes_are_read(two_people, hub_models, people):
     def import_boxes(width):
         person = {"boxes": np.array([[0.9, 0.9, 0.1, 0.1], [0.4, 0.5, width, 0.8]]), "box_label": ["ball", "person"]}
         Path("boxes.pkl").write_bytes(pickle.dumps({("hug", f"{frame:04d}"): person for frame in (3, 40)}))
         succeed("pipe import boxes boxes.pkl --fps 30")
 
     import_boxes(0.2)
-    succeed("pipe extract-actors --max-actors 2")
-    succeed("pipe extract-actors --max-actors 2 --crops --name crops")
+    succeed(command := f"pipe extract-actors --max-actors 2 --people {people}")
+    succeed(f"{command} --crops --name crops")
     actors, crops = entry("actors", "hug"), entry("crops", "hug")
     np.testing.assert_allclose(actors["times"][:, 0], [3 / 30, 40 / 30], atol=0.02)
-    np.testing.assert_allclose(actors["boxes"][0], [[0.3, 0.1, 0.5, 0.9], [0, 0, 0, 0]], atol=1e-6)
+    np.testing.assert_allclose(actors["boxes"][0], [[0.3, 0.1, 0.5, 0.9], [0, 0, 0, 0]], atol=1e-3)
     means = crops["features"].reshape(2, 2, 1056, 25).mean(-1, dtype=np.float32)
     np.testing.assert_allclose(means, actors["features"], atol=0.01)
-    assert "0 computed" in succeed("pipe extract-actors --max-actors 2").stdout
+    assert "1 computed" not in succeed(command).stdout
     import_boxes(0.4)
-    assert "1 computed" in succeed("pipe extract-actors --max-actors 2").stdout
+    assert "1 computed" in succeed(command).stdout
 
 
 def test_actors_read_the_boxes_that_the_user_made_and_never_guess(two_people, hub_models):

@@ -49,8 +49,12 @@ class RunningTotal(EntryExtractor):
     def upstreams(self):
         return [Upstream("numbers", Quadrupled(), "quadrupled")]
 
-    def load(self, device):
-        return lambda batch: batch.entries["numbers"] | {"features": batch.entries["numbers"]["features"].cumsum(0)}
+    def transform(self, entries):
+        total = 0
+        for piece in entries["numbers"].pieces(2):
+            sums = total + piece["features"].cumsum(0)
+            total = sums[-1]
+            yield piece | {"features": sums}
 
 
 @dataclass(frozen=True)
@@ -64,13 +68,10 @@ class Ending(EntryExtractor):
     def upstreams(self):
         return [Upstream("total", RunningTotal(), "total"), Upstream("doubled", Doubled(), "doubled")]
 
-    def load(self, device):
-        def compute(batch):
-            total, doubled = batch.entries["total"], batch.entries["doubled"]
-            last = np.hstack([total["features"][-1:], doubled["features"][-1:]])
-            return {"features": last, "times": np.array([[0, total["times"][-1, 1]]])}
-
-        return compute
+    def transform(self, entries):
+        total, doubled = entries["total"].read(), entries["doubled"].read()
+        last = np.hstack([total["features"][-1:], doubled["features"][-1:]])
+        yield {"features": last, "times": np.array([[0, total["times"][-1, 1]]])}
 
 
 @pytest.fixture(autouse=True)

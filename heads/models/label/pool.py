@@ -11,7 +11,7 @@ from data_manifests.options import option
 from heads.data.examples import Batch, Example
 from heads.data.joining import Entries, span_means
 from heads.data.roles import ANY_BACKBONE, Needs
-from heads.models.base import Head, Training
+from heads.models.base import Head, Training, sets_of
 from heads.models.calibration import Calibration
 from heads.models.linear import LinearFit, blocks_of
 from heads.tasks.label import LabelTask
@@ -42,7 +42,7 @@ class Pool(Head):
     def prepare(self, train: Sequence[Example]) -> None:
         spans = np.stack([each.inputs["spans"] for each in train])
         labels = np.array([each.target for each in train])
-        self.calibration.fit(self.linear, spans, labels, blocks_of(train))
+        self.calibration.fit(self.linear, spans, labels, blocks_of(train), sets_of(train, "spans"))
 
     def logits(self, batch: Batch) -> Tensor:
         return self.calibration(self.linear(batch["spans"]))

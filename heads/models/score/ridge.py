@@ -10,7 +10,7 @@ from cache.arrays import Arrays
 from heads.data.examples import Batch, Example
 from heads.data.joining import Entries, mean_features
 from heads.data.roles import ANY_BACKBONE, Needs
-from heads.models.base import Head, Training
+from heads.models.base import Head, Training, sets_of
 from heads.models.linear import LinearFit, blocks_of
 from heads.tasks.score import ScoreTask
 from heads.tasks.score_levels import Levels
@@ -42,10 +42,11 @@ class Ridge(Head):
         means = np.stack([each.inputs["mean"] for each in train])
         scores = np.array([each.target for each in train])
         blocks = blocks_of(train)
-        left_out = self.linear.fit(means, scores[:, None], blocks)[:, 0]
+        sets = sets_of(train, "mean")
+        left_out = self.linear.fit(means, scores[:, None], blocks, sets)[:, 0]
         if not self.within:
             return left_out
-        return self.within.fit(means, scores, np.array([each.inputs["category"][0] for each in train]), blocks)
+        return self.within.fit(means, scores, np.array([each.inputs["category"][0] for each in train]), blocks, sets)
 
     def predict(self, batch: Batch) -> Tensor:
         scores = self.linear(batch["mean"])[:, 0]
@@ -67,13 +68,15 @@ class WithinCategories(nn.Module):
         self.register_buffer("mean", torch.zeros(categories + 1))
         self.register_buffer("spread", torch.zeros(categories + 1))
 
-    def fit(self, features: np.ndarray, scores: np.ndarray, categories: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    def fit(
+        self, features: np.ndarray, scores: np.ndarray, categories: np.ndarray, blocks: np.ndarray, sets: np.ndarray
+    ) -> np.ndarray:
         levels = Levels.of(scores, categories)
         self.mean[:-1] = torch.from_numpy(levels.means)
         self.spread[:-1] = torch.from_numpy(levels.spreads)
         means = levels.means[categories]
         spreads = levels.spreads[categories]
-        left_out = self.linear.fit(features, ((scores - means) / spreads)[:, None], blocks)[:, 0]
+        left_out = self.linear.fit(features, ((scores - means) / spreads)[:, None], blocks, sets)[:, 0]
         return levels.left_out_means + spreads * left_out
 
     def forward(self, features: Tensor, categories: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from heads.data.examples import Batch, Example
 from heads.data.joining import Entries, join_by_time, joined_backbone, mean_features
 from heads.data.roles import Needs
 from heads.models import logo
-from heads.models.base import Head, Preset, Schedule, Standardise, Training
+from heads.models.base import Head, Preset, Schedule, Standardise, Training, sets_of
 from heads.models.clips import ClipEncoder, ClipSettings
 from heads.models.goat import LOGO_CLIPS
 from heads.tasks.segments import SegmentSettings, SegmentsTask
@@ -91,7 +91,7 @@ class Segmenter(Head):
         if self.encoder:
             self.encoder.prepare(train)
         if self.settings.standardise:
-            self.standardise.fit(example.inputs["rows"] for example in train)
+            self.standardise.fit((example.inputs["rows"] for example in train), sets_of(train, "rows"))
         if self.settings.stride is None:
             edges = [np.flatnonzero(np.diff(example.target, prepend=-1, append=-1)) for example in train]
             self.stride.fill_(max(1, int(np.median(np.concatenate(list(map(np.diff, edges)))) // STEPS_PER_SEGMENT)))

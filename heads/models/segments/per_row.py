@@ -10,7 +10,7 @@ from cache.arrays import Arrays
 from heads.data.examples import Batch, Example
 from heads.data.joining import Entries
 from heads.data.roles import CLIP_FEATURES, Needs
-from heads.models.base import Head, Training
+from heads.models.base import Head, Training, sets_of
 from heads.models.calibration import Calibration
 from heads.models.linear import LinearFit, blocks_of, spread_over_steps
 from heads.models.segments.base import hold_steps
@@ -46,7 +46,7 @@ class PerRow(Head):
         rows = np.concatenate([each.inputs["rows"][::step] for each in train], dtype=np.float32)
         labels = [np.asarray(each.target)[::step] for each in train]
         blocks = spread_over_steps(blocks_of(train), list(map(len, labels)))
-        self.calibration.fit(self.linear, rows, np.concatenate(labels), blocks)
+        self.calibration.fit(self.linear, rows, np.concatenate(labels), blocks, sets_of(train, "rows"))
 
     def predict(self, batch: Batch) -> Tensor:
         return self.calibration(self.linear(batch["rows"])).argmax(-1)

@@ -1,0 +1,28 @@
+"""The columns of a group entry's `features`, in order. Lengths are in body heights, and times in seconds."""
+
+MEASURES = {
+    "count": "how many people are in the group",
+    "is_group": "1 with two or more people, else 0",
+    "spread": "how far people stand from the group's middle",
+    "depth": "how far they stand before or behind it",
+    "spacing": "the mean distance between neighbours",
+    "closest": "the distance between the nearest two",
+    "uneven_spacing": "how much the distances between neighbours differ, as a share of their mean",
+    "roundness": "0 for a line, 1 for a group as deep as it is wide",
+    "tilt": "0 for a line across the picture, 1 for one up it",
+    "asymmetry": "how far people are from a shape that is its own mirror image",
+    "off_line": "how far they are from an evenly spaced line",
+    "off_formation": "how far they are from the nearest even line, wedge, ring or grid",
+    "speed": "how fast people travel over the ground",
+    "heading": "1 if all travel the same way, 0 if their ways cancel",
+    "circling": "1 if they travel around the group's middle",
+    "expansion": "how fast they move apart; negative, together",
+    "reshaping": "how fast they travel relative to the group",
+    "activity": "how fast their bodies move",
+    "uneven_activity": "how much that differs between people, as a share of its mean",
+    "synchrony": "the correlation of people's moves at the same moment; mirrored moves count",
+    "likeness": "the same at each pair's best delay: high if they do the same, even out of time",
+    "moving_alike": "the share of people who have a delay",
+    "delay_spread": "the standard deviation of their delays",
+    "delay_range": "the time from the earliest person to the latest",
+}
