@@ -22,7 +22,7 @@ PROGRAMS = {"pipe": typer.main.get_command(pipeline.cli.app), "heads": typer.mai
 SHAPES = {
     "i3d": {"features": (12,)},
     "swin": {"features": (12,)},
-    "actors": {"features": (2, 6), "boxes": (2, 4), "valid": (2,)},
+    "actors": {"features": (2, 6), "boxes": (2, 4), "valid": (2,), "verdicts": (7,)},
     "boxes": {"boxes": (2, 4), "valid": (2,)},
     "maps": {"maps": (4, 2, 2)},
 }

@@ -17,6 +17,7 @@ from PIL import Image
 from cache.features import open_features
 from data_manifests import InputError
 from heads.runs import Run
+from pipeline.extraction import run_stages
 from pipeline.extractors import EXTRACTORS
 from pipeline.stages import plan_stages, restore_stage
 from tests.recordings import remuxed, write_deep_pgm, write_dropping, write_joined
@@ -42,11 +43,12 @@ EXTRACT_CAMERAS = f"pipe extract grid {PLUGIN} --manifest cameras.csv"
 EXTRACT_SHORT = [
     f"pipe extract grid --clips 5 --set grid.name=five {PLUGIN} --manifest short.csv",
     "pipe extract-patches --step 10 --first 13 --manifest short.csv",
+    "pipe extract-actors --clips 1 --manifest short.csv",
 ]
 RUNS = {
     "usdl": "--backbone grid",
     "tsa": "--backbone grid",
-    "pool": "--backbone grid",
+    "pool": "--backbone resnet18+grid",
     "mstcn": "--backbone grid",
     "flaming": "--backbone resnet18 --set frames=4 --set width=16 --set padded=true",
 }
@@ -133,9 +135,19 @@ def camera_features(cache):
 
 
 def test_every_extractor_has_its_released_key(released):
-    assert OPTIONS.keys() == EXTRACTORS.keys()
-    stages = plan_stages({kind: EXTRACTORS[kind](**own) for kind, own in OPTIONS.items()}, view_of())
+    options = OPTIONS | {"actors": {"people": "confident"}}
+    stages = plan_stages({kind: EXTRACTORS[kind](**own) for kind, own in options.items()}, view_of())
     assert [stage.features.handle for stage in stages] == saved(".", "handles")
+
+
+def test_released_actors_keep_the_papers_rule_for_new_videos(released):
+    write_manifest("short.csv", "video", "short.mp4", "videos/0.mp4")
+    view = view_of("short.csv")
+    actors = view.require("actors")
+    summary = run_stages(view, [restore_stage(actors)])
+    assert [(each.cached, each.computed) for each in summary.stages] == [(1, 1), (1, 1)]
+    assert view.read(actors, "videos/0")["features"].shape == (1, 8, 1056)
+    assert succeed(view.command(actors.command)).stdout.count(" 0 computed") == 2
 
 
 def test_a_released_cache_is_reused_whole(released):

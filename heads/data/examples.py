@@ -88,7 +88,8 @@ def padded_together(values: Sequence[Any]) -> torch.Tensor:
     tensors = list(map(torch.as_tensor, values))
     shapes = [tensor.shape for tensor in tensors]
     if len(set(shapes)) == 1:
-        return torch.stack(tensors)
+        with torch.autocast("cpu", enabled=False):  # which refuses to join float16
+            return torch.stack(tensors)
     batch = tensors[0].new_zeros(len(tensors), *np.max(shapes, axis=0))
     for padded, tensor in zip(batch, tensors, strict=True):
         padded[*map(slice, tensor.shape)] = tensor

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import median_filter
 
 from cache.arrays import Arrays, StoredEntry
 from pipeline.people.measure_names import MEASURES
@@ -33,7 +32,8 @@ def out_of_time(tracks: StoredEntry) -> list[dict[str, Any]]:
 
 def off_formation(group: Arrays) -> np.ndarray:
     """At each step, without the flicker of a single one."""
-    return median_filter(group["features"][:, list(MEASURES).index("off_formation")], 3, mode="nearest")
+    padded = np.pad(group["features"][:, list(MEASURES).index("off_formation")], 1, mode="edge")
+    return np.median([padded[:-2], padded[1:-1], padded[2:]], axis=0)
 
 
 def out_of_formation(group: Arrays) -> list[dict[str, Any]]:

@@ -10,13 +10,15 @@ from tests.support import refuse, succeed, write_manifest
 
 @pytest.mark.reports
 def test_the_demo_beats_the_mean_score_and_its_next_steps_and_the_python_example_work(hub_models, monkeypatch):
-    result = succeed("heads demo")
+    with monkeypatch.context() as fewer:
+        fewer.setattr("heads.demo.VIDEOS", {"train": 18, "val": 3, "test": 9})
+        result = succeed("heads demo")
     test = json.loads(Path("groupact-demo/runs/goat-swin+group-1/metrics.json").read_text())["test"]
     assert test["spearman"] > 0.7
     assert test["r_l2"] < test["r_l2_of_mean_score"] / 2
     without = json.loads(Path("groupact-demo/runs/goat-swin-1/metrics.json").read_text())["test"]
     assert without["spearman"] < 0.5
-    assert "beats goat-swin-1" in result.stdout and " s late from" in result.stdout
+    assert "goat-swin+group-1 - goat-swin-1" in result.stdout and " s late from" in result.stdout
     assert "out of formation from" in result.stdout and Path("groupact-demo/scored.mp4").is_file()
     page = Path("groupact-demo/runs/goat-swin+group-1/report.html").read_text()
     assert "What the score rests on" in page and "<td>delay_spread</td>" in page

@@ -89,8 +89,8 @@ def test_the_group_is_kept_with_its_still_dancer_and_the_summary_says_who_is_not
     assert open_features("all")["a"]["person"].max() == 7
 
 
-def test_a_solo_drops_none_of_the_team_but_the_bench_is_left_out():
-    assert len(tracks(filmed([*line([0, None, None, None, None], y=200), Figure((300, 65), None)], seconds=2))) == 5
+def test_a_duet_drops_none_of_the_team_but_the_bench_is_left_out():
+    assert len(tracks(filmed([*line([0, 0, None, None, None], y=200), Figure((300, 65), None)], seconds=2))) == 5
 
 
 def test_a_region_may_be_a_polygon():

@@ -168,10 +168,14 @@ def test_playlists_huge_frames_and_endless_clocks_are_refused():
 def test_every_ordinary_format_and_a_single_frame_go_through_every_stage(shared, hub_models, i3d_weights):
     paths = [*sorted((shared / "data" / "video_formats").iterdir()), write_numbered("one.mp4", 1)]
     write_manifest("manifest.csv", "video,id", *(f"{path},{path.name}" for path in paths))
-    stages = "i3d swin flow maps boxes actors patches --clips 1 --window 8 --frames 2 --size 64x96 --short-side 128"
+    stages = (
+        "i3d swin flow maps boxes actors group patches --clips 1 --window 8 --frames 2 --size 64x96 --short-side 128"
+    )
     models = f"--set i3d.weights={i3d_weights} --set swin.model=swin-t --set swin.weights=imagenet --set flow.model=dis"
     refuse(f"pipe extract {stages} --step 1000 {models}", "1 video of 18 failed", "no video stream", status=1)
-    assert [line["done"] for line in json.loads(succeed("pipe status --json").stdout)] == [17] * 7
+    assert [line["done"] for line in json.loads(succeed("pipe status --json").stdout)] == [
+        17
+    ] * 11  # with two sets of tracks, and their tracklets
     view = view_of()
     late = view.read(view.find("i3d"), "bbb_800x640_768kbps_30fps_avc_2b_firstpts_10_sec.mp4")["times"]
     assert late.mean() == pytest.approx(2, abs=0.05)
