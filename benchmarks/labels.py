@@ -22,7 +22,7 @@ from heads.runs.model import Model
 from pipeline.extraction import extract
 from pipeline.extractors import Flow, Maps
 
-SEEDS = (0, 1, 2)
+SEEDS = (0, 1)
 VARIANTS = {"pool": {}, "dfwsgar": {}, "flaming": {}, "flaming without flow": {"flow_loss": "off"}}
 
 

@@ -13,7 +13,6 @@ from data_manifests.errors import InputError
 from data_manifests.manifest import Row
 
 SHARES = {"train": 0.65, "test": 0.2, "val": 0.15}
-VAL_SHARE_IN_FOLDS = 0.15
 
 Unit = list[Row]  # rows that cannot be parted
 
@@ -36,10 +35,8 @@ def make_split(rows: Sequence[Row], contents: Sequence[Hashable], column: str = 
     return _by_id(dict(zip(SHARES, parts, strict=True)))
 
 
-def make_folds(
-    rows: Sequence[Row], contents: Sequence[Hashable], column: str, folds: int, with_val: bool
-) -> list[dict[str, str]]:
-    """For each fold, each id's split. Every row is in `test` once, and a `val` is cut from the rest if it is wanted."""
+def make_folds(rows: Sequence[Row], contents: Sequence[Hashable], column: str, folds: int) -> list[dict[str, str]]:
+    """For each fold, each id's split. Every row is in `test` once, and otherwise in `train`."""
     units = _inseparable_units(rows, contents, column)
     if len(units) < folds:
         raise InputError(
@@ -48,11 +45,7 @@ def make_folds(
     splits = []
     for test in _deal(units, [1 / folds] * folds):
         tested = {unit[0].id for unit in test}
-        share = VAL_SHARE_IN_FOLDS * with_val
-        train, val = _deal([unit for unit in units if unit[0].id not in tested], [1 - share, share])
-        if column == "label":
-            _move_unseen_classes(train, [val])
-        splits.append(_by_id({"train": train, "val": val, "test": test}))
+        splits.append(_by_id({"train": [unit for unit in units if unit[0].id not in tested], "test": test}))
     return splits
 
 

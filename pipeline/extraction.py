@@ -42,6 +42,8 @@ def extract(
 def find_or_make(view: CacheView, handle: str, rows: Sequence[Row]) -> tuple[FeatureSet, dict[str, str]]:
     """Tracks and group measures are made for these rows if they are missing. Returns the failures by id too."""
     found = view.find(handle)
+    if found and found.recipe.extractor in MADE_ON_DEMAND:
+        restore_stage(found).check_imports(view)
     if found and (found.recipe.extractor not in MADE_ON_DEMAND or not view.missing(found, rows)):
         return found, {}
     if not found and handle not in MADE_ON_DEMAND:

@@ -65,6 +65,17 @@ class Stage:
         earlier = [each for upstream in self.upstreams for each in upstream.lineage()]
         return list(dict.fromkeys([*earlier, self]))
 
+    def check_imports(self, view: CacheView) -> None:
+        """Refuse to go on from an import that has been replaced since."""
+        if _reads_an_earlier_import(self.features, view):
+            unpinned = self.extractor
+            for wanted, read in zip(self.extractor.upstreams(), self.features.upstreams, strict=True):
+                unpinned = unpinned.reading(wanted, read.name if read.requested else wanted.name)
+            raise InputError(
+                f"{self.features.handle} was made from an import that has changed since. "
+                f"Make it afresh with:\n  {view.command(unpinned.command(self.features.name))}"
+            )
+
     def staleness(self, cache: Cache) -> str | None:
         """Why its command would now make other features, as far as can be told without a download."""
         recipe = self.features.recipe
@@ -157,7 +168,10 @@ class _Planner:
         view = self._view
         found = view.cache.candidates(handle, view.keys_of)
         if handle == wanted.name:
-            found = [each for each in found if each.imported or _was_made_for(each, wanted)]
+            found = [
+                each for each in found if wanted.takes_the_users and (each.imported or _was_made_for(each, wanted))
+            ]
+            found = [each for each in found if not _reads_an_earlier_import(each, view)] or found
             if not found:
                 stage = self._plan(wanted.made_as or handle, wanted.default, requested=False)
                 return stage.features, stage
@@ -165,7 +179,11 @@ class _Planner:
             command = view.command(wanted.default.command(handle.partition("@")[0]))
             raise InputError(f"{view.not_found(handle)} Make them with:\n  {command}")
         features = view.cache.only(found, view.keys_of)
-        return features, None if features.imported else restore_stage(features, self._by_handle)
+        if features.imported:
+            return features, None
+        stage = restore_stage(features, self._by_handle)
+        stage.check_imports(view)
+        return features, stage
 
 
 def restore_stage(features: FeatureSet, known: dict[str, Stage] | None = None) -> Stage:
@@ -226,6 +244,16 @@ def with_weights(named: Mapping[str, FeatureSet], files: Sequence[Path], view: C
     return named
 
 
+def _reads_an_earlier_import(features: FeatureSet, view: CacheView) -> bool:
+    made = [each for each in features.lineage() if not each.imported]
+    return any(each.recipe.settings.get("imported", "") != _digest_of_imports(each, view) for each in made)
+
+
+def _digest_of_imports(features: FeatureSet, view: CacheView) -> str:
+    """Of those that it reads. Their own recipes pin no content."""
+    return " ".join(view.imports.digest(each) for each in features.upstreams if each.imported)
+
+
 def _was_made_for(features: FeatureSet, wanted: Upstream) -> bool:
     """What an earlier command made on the side, for its own options, is not the user's choice for this one."""
     is_chosen = features.requested and features.recipe.extractor == wanted.default.kind
@@ -247,8 +275,8 @@ def _recipe(stage: Stage, view: CacheView) -> Recipe:
     settings = {**extractor.settings(), "decoder": DECODER_VERSION}
     if not stage.reads_entries and not stage.in_step_with:
         settings |= extractor.sampling().settings()
-    if imported := [view.imports.digest(each) for each in reads if each.imported]:  # whose recipes pin no content
-        settings["imported"] = " ".join(imported)
+    if imported := _digest_of_imports(stage.features, view):
+        settings["imported"] = imported
     if extractor.is_plugin():  # its author may forget to declare an option, or to raise its version
         options = extractor.options()
         if extractor.weight_files():  # their checksum stands for their path

@@ -170,7 +170,8 @@ def test_a_released_run_evaluates_as_it_did_and_predicts_on_a_new_video(released
     Path("again.mp4").write_bytes(Path("videos/20.mp4").read_bytes() + bytes(8))  # other content, the same pictures
     before = entries()
     new, again = json.loads(succeed(f"heads predict {head} new.mp4 again.mp4 {PLUGIN} --json").stdout)
-    assert len(entries()) == len(before) + 2 and new.keys() == again.keys()
+    assert len(entries()) == len(before) + 2 * (1 + RUNS[head].count("+"))
+    assert new.keys() == again.keys()
     then = [row for row in predictions(head) if row["id"] == "videos/20"]
     if "score" in again:
         assert again["score"] == pytest.approx(float(then[0]["prediction"]), rel=1e-3)

@@ -42,7 +42,7 @@ def split_rows(
     if folds:
         pool = [row for row in rows if row.split != "test"]
         _refuse_leaks([row if row.split == "test" else replace(row, split="train") for row in rows], sources, kinship)
-        made = make_folds(pool, [units[row.id] for row in pool], column, folds, with_val)
+        made = make_folds(pool, [units[row.id] for row in pool], column, folds)
         return [[replace(row, split=splits[row.id]) for row in pool] for splits in made]
     is_given = bool(rows[0].split)
     if not is_given:

@@ -21,6 +21,8 @@ LEAST_SHARE = 0.02
 def context(run: Run, material: ReportMaterial) -> dict[str, Any] | None:
     """A part's share is its covariance with the whole answer, over the answer's variance. Shares add up to one."""
     model = material.model
+    if run.members and any(each.recipe.extractor == "group" for each in run.description.features.values()):
+        material.left_out["Each run's own report says which measures its answers rest on."] = None
     if not model or len(material.examples) < 2 or run.task.column not in INPUT_OF_BASELINE:
         return None
     backbones = [model.features[role] for role in backbone_roles(model.features)]

@@ -119,7 +119,7 @@ class Actors(PeopleExtractor, KeyFrameExtractor):
         features = encoder.encode_close_ups(batch.frames[:, 0], chosen["boxes"], chosen["valid"], self.crops)
         verdicts = tracks["verdicts"].copy()
         verdicts[:, Verdict.KEPT] = chosen["valid"].sum(axis=1)
-        verdicts[:, Verdict.TOO_MANY] += tracks["valid"].sum(axis=1, dtype=np.uint8) - verdicts[:, Verdict.KEPT]
+        verdicts[:, Verdict.TOO_MANY] += tracks["valid"].sum(axis=1) - verdicts[:, Verdict.KEPT]
         return {"features": half(features), **chosen, "verdicts": verdicts}
 
     def _first(self, people: Arrays, wanted: np.ndarray, ranks: np.ndarray) -> Arrays:

@@ -44,6 +44,7 @@ class Upstream:
     name: str  # under which the user's own are looked for, and under which it makes them
     placed_as: dict[str, Any] = dataclasses.field(default_factory=dict)  # options whose sampling any maker must share
     exact: dict[str, Any] = dataclasses.field(default_factory=dict)  # and those that it must have as they are
+    takes_the_users: bool = True  # otherwise the default is made, unless the option names others
     made_as: str | None = None  # another name for what it makes, which users must not take for their own
     in_place_of_frames: str | None = None  # an array with a step for each frame, to cut the reader's windows from
 

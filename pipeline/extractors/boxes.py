@@ -12,7 +12,7 @@ from data_manifests.options import option
 from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, path_option
 from pipeline.extractors.clips import MAX_CLIPS
 from pipeline.extractors.weights import HubWeights, own_file, saved_model
-from pipeline.people.regions import WHOLE_PICTURE, inside, parse_region
+from pipeline.people.regions import inside, parse_region
 from pipeline.people.verdicts import people_found
 from pipeline.sampling import KeyFrames, Sampling, StretchedWindows, WindowMiddles, Windows
 from pipeline.video.base import Size, View, scaled
@@ -65,8 +65,8 @@ class KeyFrameExtractor(Extractor):
 
 @dataclass(frozen=True)
 class RegionExtractor(Extractor):
-    region: str = option(
-        WHOLE_PICTURE, "x1,y1,x2,y2 in 0..1, or a polygon's x,y,x,y,x,y... People whose centre is outside are left out."
+    region: str | None = option(
+        None, "x1,y1,x2,y2 in 0..1, or a polygon's x,y,x,y,x,y... People whose centre is outside are left out."
     )
 
     def __post_init__(self) -> None:
@@ -113,7 +113,7 @@ class Boxes(RegionExtractor, KeyFrameExtractor):
 
     def settings(self) -> dict[str, Any]:
         own: dict[str, Any] = {"threshold": self.threshold}
-        if self.region != WHOLE_PICTURE:
+        if parse_region(self.region) != parse_region(None):
             own["region"] = parse_region(self.region)
         if self.mmdet_config:  # which always runs in float32
             return {**own, "mmdet": key_of(self._mmdet.description(), 12)}

@@ -15,6 +15,7 @@ class Group(PeopleExtractor, EntryExtractor):
     kind = "group"
 
     every: float | None = with_default(Tracks, "every", None)
+    people: str | None = option(None, "players or all. [default: as in your tracks, or players]")  # type: ignore[assignment]
     tracks: str = option("tracks", "NAME or NAME@KEY of the tracks to use.")
 
     def upstreams(self) -> list[Upstream]:

@@ -95,6 +95,7 @@ def _tracklets(batch: Batch, step: int) -> Arrays:
     }
     return {name: _in_slots(array, MOST_PEOPLE) for name, array in of_people.items()} | {
         "camera": camera.astype(np.float32),
+        "beyond": np.array(batch.upstream["valid"][step].sum() - len(boxes), np.int32),  # boxes that found no slot
         "reached": followed["reached"],
         "frame_times": batch.frame_times[step],
         "aspect": np.array(width / height, np.float32),

@@ -9,7 +9,7 @@ from data_manifests.options import option
 from pipeline.extractors.base import EntryExtractor, Upstream
 from pipeline.extractors.boxes import Boxes, KeyFrameExtractor, RegionExtractor
 from pipeline.extractors.tracklets import MOST_PEOPLE, Tracklets
-from pipeline.people.regions import WHOLE_PICTURE, parse_region
+from pipeline.people.regions import parse_region
 from pipeline.people.verdicts import people_kept_and_left_out
 from pipeline.sampling import KeyFrames, Sampling
 
@@ -32,8 +32,8 @@ class PeopleExtractor(RegionExtractor):
     def tracks_upstream(self, placement: dict[str, Any], any_boxes: bool = False) -> Upstream:
         """Tracks that the user made will do, unless this stage's own options ask for others."""
         passed_on: dict[str, Any] = {"region": self.region, "boxes": self.boxes, "people": self.people}
-        usual = {"region": WHOLE_PICTURE, "boxes": Boxes.kind, "people": "players"}
-        asked = {name: value for name, value in passed_on.items() if value != usual[name]}
+        passed_on = {name: value for name, value in passed_on.items() if value}
+        asked = {name: value for name, value in passed_on.items() if value != Boxes.kind}
         tracks = Tracks(precision=self.precision, any_boxes=any_boxes, **placement, **passed_on)
         return Upstream("tracks", tracks, Tracks.kind, placement, asked)
 
@@ -58,7 +58,7 @@ class Tracks(PeopleExtractor, KeyFrameExtractor, EntryExtractor):
         if not placement and not self.any_boxes and self.boxes == Boxes.kind:
             placement = {"every": EVERY}
         tracklets = Tracklets(precision=self.precision, boxes=self.boxes, **placement)
-        return [Upstream("tracklets", tracklets, Tracklets.kind)]
+        return [Upstream("tracklets", tracklets, Tracklets.kind, takes_the_users=False)]
 
     def settings(self) -> dict[str, Any]:
         return {"region": parse_region(self.region), "people": self.people}

@@ -22,6 +22,7 @@ class KeyFrame:
     cut_after: bool
     camera: np.ndarray  # (frames - 1, 3, 3)
     aspect: float
+    beyond: int  # people who were not followed, for want of room
     paths: np.ndarray  # (people, frames, 4) in picture heights
     motion: np.ndarray  # (people, frames - 1, width)
     colours: np.ndarray  # (people, width)
@@ -45,6 +46,7 @@ class KeyFrame:
             cut_after=not reached[-1],
             camera=piece["camera"][step, moves].astype(float),
             aspect=aspect,
+            beyond=int(piece["beyond"][step]),
             paths=piece["paths"][step, valid][:, frames] * picture_scale(aspect),
             motion=piece["motion"][step, valid][:, moves].astype(np.float32),
             colours=piece["colours"][step, valid].astype(np.float32),

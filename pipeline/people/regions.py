@@ -10,10 +10,10 @@ from pipeline.people.geometry import centres
 WHOLE_PICTURE = "0,0,1,1"
 
 
-def parse_region(text: str) -> list[float]:
+def parse_region(text: str | None) -> list[float]:
     """Four numbers are a rectangle's corners; six or more, a polygon's vertices."""
     try:
-        numbers = [float(word) for word in re.split(r"[\s,;()\[\]]+", text) if word]
+        numbers = [float(word) for word in re.split(r"[\s,;()\[\]]+", text or WHOLE_PICTURE) if word]
     except ValueError:
         numbers = []
     is_in_picture = all(0 <= number <= 1 for number in numbers)

@@ -18,6 +18,7 @@ from pipeline.people.verdicts import Verdict
 STRETCH = 60  # key frames
 MARGIN_SECONDS = LONGEST_ABSENCE + WINDOW_SECONDS  # around a stretch, so that it does not show where one ends
 SMOOTHED_STEPS = 5
+LONGEST_STEP = 0.26  # seconds; frames further apart miss the moves
 LEAST_VISIBLE = 0.3  # of a box's width
 
 
@@ -31,8 +32,9 @@ def tracks_of(tracklets: StoredEntry, region: list[float], only_players: bool, s
         keys = list(key_frames(tracklets, read.start, read.stop))
         frames = _Frames.of(keys)
         arrays = _in_slots(_people(frames, keys, [persons[each.tracks] for each in seen]), keys[0].aspect, slots)
-        counts = np.zeros((len(frames.times), len(Verdict)), np.uint8)
+        counts = np.zeros((len(frames.times), len(Verdict)), np.int16)
         counts[frames.middles] = [_counted(each, verdicts, slots) for each in seen]
+        counts[frames.middles, Verdict.TOO_MANY] += [key.beyond for key in keys]
         arrays |= {
             "is_key_frame": np.isin(np.arange(len(counts)), frames.middles),
             "verdicts": counts,
@@ -118,7 +120,7 @@ def _people(frames: _Frames, keys: Sequence[KeyFrame], persons: Sequence[np.ndar
             is_lost = np.linalg.norm(by_flow - by_path, axis=1, keepdims=True) > FLOW_HAS_LOST
             velocities[steps, column] = np.where(is_lost, by_path, by_flow)
             motion[steps, column] = keys[place].motion[box]
-            measured[steps, column] = True
+            measured[steps, column] = np.diff(keys[place].seconds) <= LONGEST_STEP
 
     present = np.isfinite(boxes[..., 0])
     has_next = np.vstack([present[1:] & present[:-1], np.zeros((1, len(numbers)), bool)])

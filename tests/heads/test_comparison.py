@@ -64,7 +64,7 @@ def test_folds_test_each_group_once_and_leave_the_test_split_alone(scenes, head)
     for rows in folds:
         assert sorted(row["id"] for row in rows) == outside_test
         assert len({(row["group"], row["split"]) for row in rows}) == 6
-        assert sum(row["split"] == "train" for row in rows) == 9  # whether or not the head has a use for val
+        assert sum(row["split"] == "train" for row in rows) == 12  # the same for every head
     refuse(f"heads train {head} --backbone grid --folds 7", "There are 6")
     assert json.loads(succeed("heads eval run").stdout)["test"]["videos"] == 9
 

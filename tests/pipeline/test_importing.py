@@ -137,7 +137,7 @@ def test_bad_arrays_are_listed_and_the_rest_imported():
     succeed(f"pipe import own {save('all.npz', arrays(shape=(4, 7)))}")
     refuse("heads eval run", "has been imported again")
     np.save("new.npy", np.ones((4, 7)))
-    refuse("heads predict run --features new.npy", "are 7 wide, but the run has 6", status=1)
+    refuse("heads predict run --features new.npy", "are 7 wide (mean), but the run has 6", status=1)
 
 
 def test_channels_first_is_suggested_and_wrong_keys_are_shown():

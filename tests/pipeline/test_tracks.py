@@ -1,6 +1,7 @@
 """Who is in the tracks, who is who, and who is late."""
 
 import csv
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +126,30 @@ def test_an_export_makes_what_is_missing_and_overwrites_only_its_own_table():
     refuse("pipe export boxes --out boxes.csv", "Only tracks and group")
     for name in ("tracks", "group", "tracklets"):
         succeed(f"pipe show {name} a --out {name}.png")
+
+
+def test_nothing_is_built_on_boxes_that_were_imported_again():
+    stage(a=filmed(line(), seconds=1))
+    succeed("pipe extract tracks group --people all")
+    Path("boxes.pkl").write_bytes(
+        pickle.dumps({("a", "0003"): {"boxes": np.full((1, 4), 0.3), "box_label": ["person"]}})
+    )
+    succeed("pipe import boxes boxes.pkl --fps 25")
+    refuse("pipe export group --out group.csv", "has changed since")
+    remedy = refuse("pipe extract-group", "has changed since").stderr.splitlines()[-1]
+    assert "1.0 people" in succeed(remedy.strip()).stdout
+    succeed("pipe extract-group --name new")
+    assert open_features("new")["a"]["features"][:, 0].max() == 1
+
+
+def test_options_that_are_given_count_even_if_other_tracks_or_tracklets_exist():
+    stage(a=filmed(line(), seconds=2))
+    succeed("pipe extract tracklets tracks --every 0.5 --region 0.5,0,1,1")
+    refuse("pipe extract-tracks --boxes others", "pipe extract-boxes")
+    assert "of 2 key frames" in succeed("pipe extract-tracks --every 1 --name sparse").stdout
+    for name, option, count in [("cropped", "", 2), ("whole", "--region 0,0,1,1", 4)]:
+        succeed(f"pipe extract-group --name {name} {option}")
+        assert open_features(name)["a"]["features"][0, 0] == count
 
 
 def test_actors_and_group_in_one_command_share_their_tracklets(hub_models):
