@@ -21,6 +21,8 @@ BENCHMARKS = SPEED | {
     "epoch": "labels:epoch",
     "training-memory": "labels:training_memory",
     "labels": "labels:accuracy",
+    "judged": "judged:every_head",
+    "skating-folds": "judged:skating_folds",
     "backbones": "backbones:backbones",
     "steps": "steps:steps",
     "growth": "steps:growth",

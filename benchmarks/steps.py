@@ -66,7 +66,7 @@ def steps(shared: Path, folder: Path) -> Iterator[str]:
     for head in ("mstcn", "asformer"):
         for rows, width in [(1100, 128), (5100, 1024)]:
             timers[f"{head}, {rows} rows of {width}"] = step_timer(
-                head, labelled_rows(8, rows, width), **HEADS[head].defaults_for({})
+                head, labelled_rows(8, rows, width), **HEADS[head].defaults_for({}, 8)
             )
     for name, timer in timers.items():
         yield f"{name}: {statistics.median(timer() for _ in range(3)):.3f} s a step"

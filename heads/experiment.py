@@ -3,13 +3,16 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cache.view import CacheView
 from data_manifests import InputError
 from heads import distributed
+from heads.models import tasks_of
 from heads.results.intervals import Metrics
+from heads.runs.description import best_of
 from heads.runs.evaluation import outcomes_on
 from heads.runs.folder import RunFolder
 from heads.runs.model import Model
@@ -20,6 +23,8 @@ from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.series import as_member, describe_series, train_series
 from heads.training.single import train_single
+from heads.training.task_choice import task_for
+from heads.training.trials import combinations, run_trials
 from pipeline.hardware.devices import pick_device
 
 log = logging.getLogger("groupact")
@@ -37,10 +42,12 @@ def train(
     maps: str | None = None,
     guide_run: str | Path | None = None,
     target: str | None = None,
+    task: str | None = None,
     out: str | Path | None = None,
     runs_folder: Path = RUNS,
     preset: str | None = None,
     options: Mapping[str, Any] | None = None,
+    tries: Mapping[str, Sequence[Any]] | None = None,
     seed: int = 0,
     seeds: int = 1,
     folds: int | None = None,
@@ -52,17 +59,28 @@ def train(
     """`heads train`. With several `seeds` or with `folds`, the run holds one member for each.
 
     `inputs` names the features for the head's other roles. `actors`, `flow` and `maps` are short for three of them.
+    `tries` gives the values to compare for some options.
     """
     if seeds < 1 or (folds is not None and folds < 2):
         raise InputError("--seeds must be at least 1, and --folds at least 2.")
-    choices = Choices.of(head, preset, options or {})
-    roles = choices.head_type.needs(choices.settings()).roles  # so a bad option is found before any extraction
+    network = _network_for(view, head, task, target)
+    candidates = [
+        Choices.of(network, preset, {**(options or {}), **tried}, len(view.manifest.rows))
+        for tried in combinations(tries or {}, options or {})
+    ]
+    # All settings are made now, so that a bad option is found before any extraction.
+    choices = max(candidates, key=lambda each: len(each.head_type.needs(each.settings()).roles))
+    roles = choices.head_type.needs(choices.settings()).roles
+    if task and task != choices.head_type.task_type.column:
+        raise InputError(f"{head} is for --task {choices.head_type.task_type.column}. `auto` takes any.")
     short = {
         role: name for role, name in {"actors": actors, "flow": flow, "maps": maps}.items() if name and role in roles
     }
     request = Request(
         view=view,
         head=head,
+        network=network,
+        tries=tries or {},
         options=options or {},
         choices=choices,
         names=choices.input_names(backbone, {**short, **(inputs or {})}),
@@ -80,9 +98,13 @@ def train(
     if out and (Path(out).is_file() or RunFolder(Path(out)).finished):
         raise RunFolder(Path(out)).taken()
 
+    trials = run_trials(request) if tries else []
+    if trials:
+        request = request.with_tried(best_of(trials[0]).options)
     data = load_data_set(request)
     is_series = bool(folds) or seeds > 1
     description = describe_series(request, data) if is_series else describe(request, data, seed, fold=None)
+    description = replace(description, trials=trials)
     if out:
         folder = distributed.on_first(lambda: RunFolder(Path(out)).claim(description))
     else:
@@ -91,6 +113,14 @@ def train(
     if is_series:
         return train_series(request, data, description, folder)
     return train_single(request, data, description, folder)
+
+
+def _network_for(view: CacheView, head: str, task: str | None, target: str | None) -> str:
+    if not (tasks := tasks_of(head)):
+        return head
+    if task and task not in tasks:
+        raise InputError(f"--task {task}: for {head}, choose one of {', '.join(tasks)}.")
+    return f"{head}/{task or task_for(view.manifest, target, tasks)}"
 
 
 def evaluate(

@@ -119,7 +119,11 @@ def run(command):
 
 def few_epochs(arguments, epochs=2):
     """For `heads train` with these arguments. A linear head takes no such option."""
-    return "" if arguments.split()[0] in ("ridge", "pool", "per-row", "per-patch") else f"--epochs {epochs}"
+    return (
+        ""
+        if arguments.split()[0] in ("ridge", "pool", "per-row", "per-patch", "kernel", "auto")
+        else f"--epochs {epochs}"
+    )
 
 
 def succeed(command):

@@ -236,7 +236,7 @@ def test_released_patches_keep_the_first_frame_that_they_really_have(released):
 def test_released_folds_are_compared_and_reported_with_todays_intervals(released, head):
     before = {path: path.read_bytes() for path in Path(head).rglob("*.json")}
     succeed(f"heads train {head} --backbone grid --folds 3 --out new")
-    assert "learnt from different videos" in succeed(f"heads compare {head} new").stdout
+    assert "is within noise" in succeed(f"heads compare {head} new").stdout
     succeed(f"heads report {head}")
     assert "held-out folds" in Path(head, "report.html").read_text(encoding="utf-8")
     assert succeed(f"heads predict {head} videos/3.mp4").stdout

@@ -45,7 +45,8 @@ KeepOutliersOption = Annotated[
     bool, typer.Option("--keep-outliers", help="Accept scores that lie far from all the others.")
 ]
 HEADS_HELP = (
-    "Scores: goat, usdl, core, tsa, action-net, ridge. Labels: flaming, dfwsgar, pool. "
+    "auto chooses for you. Scores: kernel, goat, gdlt, usdl, core, tsa, action-net, ridge. "
+    "Labels: kernel, flaming, dfwsgar, pool. "
     "Segments: mstcn, asformer, asrf, sstda, per-row. Polygons: formation, per-patch."
 )
 
@@ -65,8 +66,19 @@ def train(
     flow: Annotated[str | None, typer.Option(metavar="NAME", help="Short for --input flow=NAME.")] = None,
     maps: Annotated[str | None, typer.Option(metavar="NAME", help="Short for --input maps=NAME.")] = None,
     target: Annotated[str | None, typer.Option(help="The column to learn. [default: score or label]")] = None,
+    task: Annotated[
+        str | None, typer.Option(help="For auto and kernel: score, label or segments. [default: the manifest's]")
+    ] = None,
+    tries: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--try", metavar="OPTION=A,B,C", help="Compare an option's values on inner folds, and take the best."
+        ),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/HEAD-BACKBONE-N]")] = None,
-    preset: Annotated[str | None, typer.Option(help="A paper's sizes and recipe: logo, nba or volleyball.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="A paper's sizes and recipe: logo, fisv, nba or volleyball.")
+    ] = None,
     extract: ExtractOption = False,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Never changes the split.")] = 0,
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Train this many times, from --seed up.")] = 1,
@@ -81,7 +93,7 @@ def train(
     finetune: Annotated[bool, typer.Option("--finetune", help="Train the backbone too, from the videos.")] = False,
     train_on: Annotated[str | None, typer.Option(help="train, or train+val to keep the last epoch.")] = None,
     regressor: Annotated[
-        str | None, typer.Option(help="For goat: usdl, core, tsa or action-net. [default: usdl]")
+        str | None, typer.Option(help="For goat: usdl, core, tsa, action-net or gdlt. [default: usdl]")
     ] = None,
     guide: Annotated[str | None, typer.Option(help="GOAT's guide: group, self, formation or segmentation.")] = None,
     guide_run: Annotated[Path | None, typer.Option(help="The trained run behind the last two guides.")] = None,
@@ -101,6 +113,7 @@ def train(
     flags = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "regressor": regressor, "guide": guide}
     flags |= {"finetune": finetune or None, "train_on": train_on, "background": ",".join(background or []) or None}
     options = {name: value for name, value in flags.items() if value is not None} | parse_assignments(assignments or [])
+    tried = parse_assignments(tries or [], "--try", "OPTION=A,B,C")
     view = open_view(manifest, cache, record)
     from heads import distributed, experiment
 
@@ -115,6 +128,8 @@ def train(
         maps=maps,
         guide_run=guide_run,
         target=target,
+        task=task and task.lower(),
+        tries={name: [each.strip() for each in values.split(",")] for name, values in tried.items()},
         out=out,
         preset=preset,
         options=options,
@@ -203,7 +218,7 @@ def _offering_to_extract(start: Callable[..., T], extract: bool) -> T:
 
 
 def _print_run(run: "Run") -> None:
-    print_tables(run.task.tables(run.head, run.metrics), run.verdict())
+    print_tables(run.tables(), run.verdict())
     if run.report.exists():
         print(f"Saved the run in {run.path}; its report is {run.report}")
     else:

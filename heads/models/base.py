@@ -62,12 +62,23 @@ class Preset:
     departures: Sequence[Departure]  # from the paper
 
 
+@dataclass(frozen=True)
+class Part:
+    """A network with a copy for each inner fold, to be trained on the other folds."""
+
+    name: str
+    copies: Sequence["Head"]  # prepared on all the training videos
+    settings: Training
+    output: str  # the method whose results for the left-out videos are wanted
+
+
 class Head(nn.Module):
     task_type: ClassVar[type[Task]]
     settings_type: ClassVar[type[Training]] = Training
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     prediction_batch: ClassVar[int] = 1  # of val videos, during training
     has_trained: Tensor  # 1 from the first step on, so that an untrained head can be exactly its linear start
+    left_out_predictions: np.ndarray | None = None  # for each training video, as if it had not been learnt from
 
     def __init__(self, settings: Any, widths: Mapping[str, int]) -> None:
         """`widths` gives the last axis of each held input, and what the task adds."""
@@ -95,8 +106,8 @@ class Head(nn.Module):
         return None
 
     @classmethod
-    def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
-        """Default settings that depend on the features."""
+    def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
+        """Default settings that depend on the features, or on the size of the manifest."""
         return {}
 
     @classmethod
@@ -132,6 +143,32 @@ class Head(nn.Module):
     def prepare(self, train: Sequence[Example]) -> None:
         """Fit what needs no gradient. A batch's `index` refers to this list."""
 
+    def parts(self, train: Sequence[Example]) -> list[Part]:
+        """Networks that are trained after `prepare`, and before the head's own training."""
+        return []
+
+    def keep_to(self, places: Sequence[int]) -> None:
+        """As a part's copy, it may learn only from these of the videos that it was prepared on."""
+
+    def conclude(self, task: Task, train: Sequence[Example], left_out: Mapping[str, Sequence[np.ndarray]]) -> None:
+        """From each part's output for every training video, given by the copy that did not learn from it."""
+
+    def remarks(self) -> list[str]:
+        """What it chose in training, in sentences."""
+        return []
+
+    @property
+    def start(self) -> "Head | None":
+        """The closed-form head that its network corrects."""
+        return None
+
+    @property
+    def needs_steps(self) -> bool:
+        """Not if its network has earned no part in the answer."""
+        if self.start and not self.get_buffer("trust"):
+            return False
+        return self.has_loss() and bool(list(self.parameters()))
+
     def loss(self, batch: Batch, progress: float) -> Tensor:
         """`progress` runs from 0 to 1 over the training. A head without parameters needs no loss."""
         raise NotImplementedError
@@ -139,6 +176,10 @@ class Head(nn.Module):
     def predict(self, batch: Batch) -> Tensor:
         """For each video a score, each class's probability, or each row's class."""
         raise NotImplementedError
+
+    def blendable(self, batch: Batch) -> Tensor:
+        """Its prediction in a form that can be averaged with other heads'."""
+        return self.predict(batch)
 
     def explain(self, batch: Batch) -> dict[str, Tensor]:
         """What reports and overlays can draw of a batch of one video. All are optional.

@@ -4,11 +4,13 @@ Ridge's output for a rare class stays below that of the common ones, however wel
 gets a slope and an offset of its own, which little evidence keeps near a shared slope and the class's frequency.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from heads.models.linear import LinearFit, numbered
+from heads.models.linear import means_without_block, numbered
 
 SLOPE_SPREAD, OFFSET_SPREAD = 1.0, 3.0  # of the normal priors: on a class's log slope, and on its logit
 SLOPES = (0.1, 100.0)  # the least and most for outputs of unit spread
@@ -24,17 +26,18 @@ class Calibration(nn.Module):
         self.register_buffer("offset", torch.zeros(classes))
 
     def fit(
-        self, linear: LinearFit, inputs: np.ndarray, labels: np.ndarray, blocks: np.ndarray, sets: np.ndarray
-    ) -> None:
-        """Fits `linear` too, onto each class's indicator."""
+        self, regress: Callable[[np.ndarray, np.ndarray], np.ndarray], labels: np.ndarray, blocks: np.ndarray
+    ) -> np.ndarray:
+        """`regress` is fitted to each class's indicator and the blocks. Returns the left-out probabilities."""
         indicators = np.eye(len(self.slope))[labels]
         blocks = _with_lone_classes_parted(labels, blocks)
         # A block's absence makes its own classes rarer, which would look like evidence against them.
-        evidence = linear.fit(inputs, indicators, blocks, sets) - _frequencies_without_block(indicators, blocks)
+        evidence = regress(indicators, blocks) - means_without_block(indicators, blocks)
         spread = max(evidence.std(), 1e-6)
         slopes, offsets = _logistic_fit(evidence / spread, indicators)
         self.slope.copy_(torch.from_numpy(slopes / spread))
         self.offset.copy_(torch.from_numpy(offsets - slopes / spread * indicators.mean(axis=0)))
+        return torch.from_numpy(evidence / spread * slopes + offsets).softmax(dim=1).numpy()
 
     def forward(self, outputs: Tensor) -> Tensor:
         return outputs * self.slope + self.offset
@@ -45,13 +48,6 @@ def _with_lone_classes_parted(labels: np.ndarray, blocks: np.ndarray) -> np.ndar
     pairs = np.unique(np.stack([labels, blocks]), axis=1)
     is_lone = (np.bincount(pairs[0])[labels] == 1) & (np.bincount(pairs[1])[blocks] == 1)
     return numbered(np.where(is_lone, -1 - np.arange(len(blocks)), blocks).tolist())
-
-
-def _frequencies_without_block(indicators: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    by_block = np.zeros((blocks.max() + 1, indicators.shape[1]))
-    np.add.at(by_block, blocks, indicators)
-    others = indicators.sum(axis=0) - by_block[blocks]
-    return others / others.sum(axis=1, keepdims=True)
 
 
 def _logistic_fit(evidence: np.ndarray, indicators: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

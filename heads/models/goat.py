@@ -12,7 +12,7 @@ from data_manifests import InputError
 from heads.models.base import kaiming_linear
 
 LOGO_CLIPS = 540  # of a LOGO routine; longer videos are averaged down to this
-REGRESSORS = ("usdl", "core", "tsa", "action-net")
+REGRESSORS = ("usdl", "core", "tsa", "action-net", "gdlt")
 
 
 def guided_regressor(options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

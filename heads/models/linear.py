@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from heads.data.examples import Example
-from heads.models.base import Standardise
+from heads.models.base import Standardise, sets_of
 from pipeline.sampling import middles
 
 PENALTIES_PER_FEATURE = np.logspace(-3, 3, 25)
@@ -36,12 +36,22 @@ def spread_over_steps(blocks: np.ndarray, rows: Sequence[int]) -> np.ndarray:
     return np.arange(sum(rows)) * 5 // sum(rows)
 
 
+def means_without_block(targets: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """For each of the (rows, outputs), the mean of the rows in the other blocks."""
+    sums = np.zeros((blocks.max() + 1, targets.shape[1]))
+    np.add.at(sums, blocks, targets)
+    others = len(blocks) - np.bincount(blocks)[blocks]
+    return (targets.sum(axis=0) - sums[blocks]) / others[:, None]
+
+
 class LinearFit(nn.Module):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, width: int, outputs: int) -> None:
+    def __init__(self, width: int, outputs: int, each_feature: bool = True) -> None:
+        """Without `each_feature`, the inputs keep their scales against each other."""
         super().__init__()
+        self.each_feature = each_feature
         self.standardise = Standardise(width)
         self.register_buffer("weight", torch.zeros(outputs, width))
         self.register_buffer("bias", torch.zeros(outputs))
@@ -54,6 +64,8 @@ class LinearFit(nn.Module):
         `sets` (width,) numbers each input's feature set. Those are weighed as best predicts left-out blocks too.
         """
         self.standardise.fit([inputs], sets)
+        if not self.each_feature:
+            self.standardise.spread.fill_(self.standardise.spread.square().mean().sqrt())
         features = self.standardise(torch.from_numpy(inputs)).double()
         wanted = torch.from_numpy(targets).double()
         centre = features.mean(dim=0)
@@ -64,6 +76,10 @@ class LinearFit(nn.Module):
         self.weight.copy_(weight)
         self.bias.copy_(wanted.mean(dim=0) - weight @ centre)
         return (wanted - errors).numpy()
+
+    def fit_examples(self, train: Sequence[Example], name: str, targets: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """To the held input of this name."""
+        return self.fit(np.stack([each.inputs[name] for each in train]), targets, blocks, sets_of(train, name))
 
     def forward(self, inputs: Tensor) -> Tensor:
         # In float64, so that the result depends on neither the batch nor autocast. MPS has no such type.

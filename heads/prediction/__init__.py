@@ -17,6 +17,7 @@ from data_manifests.errors import count
 from heads.prediction import timeline
 from heads.prediction.supply import extract_missing, import_given
 from heads.prediction.videos import rows_named
+from heads.results.margins import margin_for
 from heads.results.outcomes import Answer
 from heads.runs import Run
 from heads.runs.leaks import refuse_changed_imports
@@ -81,6 +82,8 @@ def predict(
                 failures[id] = reason
             else:
                 answers[id] = timeline.joined(rows, [answered[row.id] for row in rows]) if sliding else answered[id]
+        if run.description.training_range:
+            _add_intervals(answers, manifest, run.margins())
         context, notes = _context(run, list(answers.values()))
         listed = [_named(manifest, row) | answers[row.id] | context for row in manifest.rows if row.id in answers]
         if overlay and listed:
@@ -117,6 +120,16 @@ def _answers(model: Model, view: CacheView, failures: dict[str, str], are_whole:
     return answers
 
 
+def _add_intervals(answers: Mapping[str, Answer], manifest: Manifest, margins: Mapping[str, float]) -> None:
+    """None if no errors are known."""
+    for row in manifest.rows:
+        if answer := answers.get(row.id):
+            answer["interval"] = None
+            if margins:
+                margin = margin_for(margins, row.category)
+                answer["interval"] = [float(f"{answer['score'] + side * margin:.6g}") for side in (-1, 1)]
+
+
 def _named(manifest: Manifest, row: Row) -> dict[str, Any]:
     part = {"start": row.start, "end": row.end} if row.start or row.end else {}
     return {"video": row.video or row.id} | ({"id": row.id} if manifest.is_file else {}) | part
@@ -136,6 +149,7 @@ def _context(run: Run, answers: Sequence[Mapping[str, Any]]) -> tuple[dict[str, 
         return {}, notes
     (low, high) = run.description.training_range
     error = split and run.metrics[split]["mae"]
+    notes.append("The interval holds the true score about nine times in ten, for videos like those in training.")
     if split:
         notes.append(f"The typical error is the mean error on {run.metrics[split]['videos']} {split} videos.")
     if any(not low <= each["score"] <= high for each in answers):

@@ -209,8 +209,8 @@ class _Footer:
         if "label" in answer:
             return f"{answer['label']}  {max(answer['probabilities'].values()):.0%}", self._colours[answer["label"]]
         if "score" in answer:
-            error = f"  ± {answer['typical_error']:.3g}" if answer.get("typical_error") else ""
-            return f"score {answer['score']:.4g}{error}", drawing.PALETTE[4]
+            interval = "  ({:.3g} to {:.3g})".format(*answer["interval"]) if answer["interval"] else ""
+            return f"score {answer['score']:.4g}{interval}", drawing.PALETTE[4]
         return "formation", "#{:02x}{:02x}{:02x}".format(*drawing.PINK)
 
     def _banner(self, text: str, colour: str) -> np.ndarray:

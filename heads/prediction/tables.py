@@ -50,6 +50,8 @@ def _readable(line: Line, answer: Mapping[str, Any]) -> dict[str, str]:
     del shown["unfamiliar"]
     if "score" in line:
         shown["training range"] = f"{shown.pop('training low')} to {shown.pop('training high')}"
+        low, high = shown.pop("interval low"), shown.pop("interval high")
+        shown["90% interval"] = f"{low} to {high}" if low else ""
     if "probabilities" in answer:
         runner_up, probability = sorted(answer["probabilities"].items(), key=lambda pair: -pair[1])[1]
         shown["runner-up"] = f"{runner_up} ({probability:.0%})"
@@ -74,7 +76,8 @@ def _own_cells(answer: Mapping[str, Any]) -> list[Line]:
         chances = {f"p:{name}": chance for name, chance in answer["probabilities"].items()}
         return [{"label": answer["label"], "probability": max(chances.values())} | chances]
     seen = dict(zip(("training_low", "training_high"), answer["training_range"], strict=True))
-    return [{"score": answer["score"], "typical_error": answer["typical_error"]} | seen]
+    interval = dict(zip(("interval_low", "interval_high"), answer["interval"] or [None, None], strict=True))
+    return [{"score": answer["score"], "typical_error": answer["typical_error"]} | seen | interval]
 
 
 def _cell(name: str, value: Any) -> str:

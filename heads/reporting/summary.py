@@ -35,6 +35,7 @@ def context(run: Run) -> dict[str, Any]:
         "is_good": bool(test) and is_clear(test, gain) and test[gain] > 0,
         "cards": [_card(run, name, metric) for name, metric in task.metrics.items() if name in test],
         "table": next(iter(task.tables(run.head, run.metrics)), None),
+        "trials": run.tables()[-1] if run.description.trials else None,
         "main_title": main.title,
         "members": [
             (

@@ -23,6 +23,8 @@ class Outcome:
     run: str = ""  # its folder, among several seeds or folds
     unit: str = ""  # shared by the videos that are related: by group, by file, or as copies
     fold: int | None = None  # if it is in the part that cross-validation held out
+    start_answer: Answer | None = None  # of the closed-form head that a network corrects
+    start_statistics: list[float] | None = None
 
 
 def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:
@@ -31,3 +33,12 @@ def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:
 
 def of_baseline(outcomes: Iterable[Outcome]) -> list[Outcome]:
     return [replace(each, answer=each.baseline_answer, statistics=each.baseline_statistics) for each in outcomes]
+
+
+def of_start(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """Empty unless the head has a start."""
+    return [
+        replace(each, answer=each.start_answer, statistics=each.start_statistics)
+        for each in outcomes
+        if each.start_answer and each.start_statistics
+    ]

@@ -1,5 +1,7 @@
 """All that decides a run. `settings.json` holds it, resuming compares it, and whatever uses the run reads it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,16 @@ class Location:
     def found(self) -> Path | None:
         """The path as typed comes first, so that a copied project reads its own files."""
         return next((path for path in (Path(self.given), Path(self.absolute)) if path.exists()), None)
+
+
+@dataclass(frozen=True)
+class Trial:
+    options: dict[str, Any]
+    error: float | None  # the task's, on inner folds; None if training diverged
+
+
+def best_of(trials: Sequence[Trial]) -> Trial:
+    return min(trials, key=lambda trial: math.inf if trial.error is None else trial.error)
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,7 @@ class Description:
     background: list[str] = field(default_factory=list)
     training_range: list[float] | None = None  # the lowest and the highest score
     keeps_outliers: bool = False
+    trials: list[list[Trial]] = field(default_factory=list)  # of `--try`: for each fold, or else once
     averages_denser_sets: bool = True  # in `a+b`
     code: str | None = None  # a key for the text of a user's own head, so that no run resumes across an edit
 
@@ -68,6 +81,7 @@ class Description:
         saved = {"format_version": FORMAT_VERSION, **vars(self)}
         saved |= {"manifest": vars(self.manifest), "cache": vars(self.cache)}
         saved["features"] = {role: each.to_json() for role, each in self.features.items()}
+        saved["trials"] = [list(map(vars, own)) for own in self.trials]
         del saved["rows"]  # they go last, where they are in nobody's way
         return saved | {"rows": [row.to_json() for row in self.rows]}
 
@@ -77,4 +91,5 @@ class Description:
         fields |= {"manifest": Location(**saved["manifest"]), "cache": Location(**saved["cache"])}
         fields["features"] = {role: FeatureSet.from_json(each) for role, each in saved["features"].items()}
         fields["rows"] = list(map(UsedRow.from_json, saved["rows"]))
+        fields["trials"] = [[Trial(**each) for each in own] for own in saved.get("trials", [])]
         return cls(**fields)

@@ -37,6 +37,9 @@ class History:
     chosen_epoch: int = 0
     diverged_in: int | None = None  # the epoch at which training had to end early
     limits: list[str] = field(default_factory=list)  # what the features ruled out from the start, in sentences
+    remarks: list[str] = field(default_factory=list)  # what the head chose, in sentences
+    trust: float | None = None  # the share of the network's correction that counts, if it has a start
+    margins: dict[str, float] = field(default_factory=dict)  # of a predicted score, by category
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,10 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.pt"
 
+    def checkpoints(self) -> list[Path]:
+        """The head's own, and those of its parts."""
+        return list(self.path.glob("checkpoint*.pt"))
+
     @property
     def guide_path(self) -> Path:
         return self.path / "guide"
@@ -131,7 +138,7 @@ class RunFolder:
 
     def abandon(self) -> None:
         """Remove an unfinished run that its settings can never finish."""
-        for file in (self.checkpoint, self._settings_file):
+        for file in (*self.checkpoints(), self._settings_file):
             file.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
@@ -182,6 +189,7 @@ class RunFolder:
         write_json(self.path / "outcomes.json", list(map(vars, outcomes)), indent=None)
 
     def finish(self, metrics: Metrics) -> None:
-        self.checkpoint.unlink(missing_ok=True)
+        for checkpoint in self.checkpoints():
+            checkpoint.unlink()
         sweep_temporaries(self.path)
         write_json(self.path / "metrics.json", metrics)

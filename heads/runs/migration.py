@@ -15,17 +15,18 @@ from heads.runs.description import Description
 from heads.tasks.segment_metrics import segment_statistics
 
 RENAMED_FIELDS = {"tally": "statistics", "baseline_tally": "baseline_statistics"}  # of an outcome
-NEW_TENSORS = (".within.", ".calibration.")  # as they are before fitting, these change no prediction
+NEW_TENSORS = (".within.", ".calibration.", "trust")  # as they are before fitting, these change no prediction
 
 
 def settings_from_format_1(saved: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """In `a+b`, each of a's steps got only b's nearest. A series had only some of its members' fields."""
-    saved = saved | {"averages_denser_sets": False}
-    if "members" not in saved:
-        return saved
-    first = read_json(folder / Path(saved["members"][0]).name / "settings.json")
-    own = {name: value for name, value in saved.items() if name != "rows_key"}
-    return first | own | {"fold": None}
+    if "members" in saved:  # a series had only some of its members' fields
+        first = read_json(folder / Path(saved["members"][0]).name / "settings.json")
+        own = {name: value for name, value in saved.items() if name != "rows_key"}
+        saved = first | own | {"fold": None}
+    options = saved["options"]
+    if "linear_start" in options:  # it began from the baseline, and its trust was fixed
+        options = options | {"start": "linear", "trust": 0.25 if saved["task"] == "label" else 1.0}
+    return saved | {"options": options, "averages_denser_sets": False}
 
 
 def outcomes_from_format_1(saved: Sequence[dict[str, Any]], description: Description) -> list[Outcome]:

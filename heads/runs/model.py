@@ -143,6 +143,8 @@ class Model(nn.Module):
         outputs = [outputs[place] for place in places]
         frameless = [replace(each, stream=None) for each in held_out] if self.needs.draw else held_out
         linear = self._outputs_of(self.baseline, frameless)
+        starts = self._outputs_of(self.head.start, frameless) if self.head.start else []
+        start_of = dict(zip((each.id for each in held_out), starts, strict=False))
         in_fold = {row.id for row in self.description.rows_of("test")}
         outcomes = []
         for (video, ours), (_, theirs) in zip(by_video(held_out, outputs), by_video(held_out, linear), strict=True):
@@ -162,6 +164,9 @@ class Model(nn.Module):
                 unit=first.unit,
                 fold=self.description.fold if first.id in in_fold else None,
             )
+            if start := start_of.get(first.id):
+                statistics = self.task.statistics(video, [start.prediction])
+                outcome = replace(outcome, start_answer=self.answer(video, [start]), start_statistics=statistics)
             outcomes.append(outcome)
         return outcomes
 

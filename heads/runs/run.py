@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 from cache.files import read_json
 from data_manifests import InputError
 from heads.results.intervals import MIN_VIDEOS_FOR_INTERVAL, Metrics
+from heads.results.margins import margins_of, score_errors
 from heads.results.outcomes import Outcome
-from heads.runs.description import FORMAT_VERSION, Description
+from heads.results.wording import TextTable
+from heads.runs.description import FORMAT_VERSION, Description, Trial, best_of
 from heads.runs.folder import History, RunFolder
 from heads.runs.migration import outcomes_from_format_1
 from heads.runs.verdict import cautions, verdict_on
@@ -64,7 +67,7 @@ class Run:
     @property
     def has_learnt(self) -> bool:
         """Whether its network's attention means anything: steps improved on its start, and it beats chance."""
-        if self.history.chosen_epoch == 0:
+        if self.history.chosen_epoch == 0 or self.history.trust == 0:
             return False
         test = self.metrics.get("test")
         return not test or test["videos"] < MIN_VIDEOS_FOR_INTERVAL or self.task.is_clearly_above_chance(test)
@@ -77,9 +80,19 @@ class Run:
     def cautions(self) -> list[str]:
         return cautions(self.head, self.task, self.metrics)
 
+    def tables(self) -> list[TextTable]:
+        tables = self.task.tables(self.head, self.metrics)
+        if trials := self.description.trials:
+            tables.append(_table_of_trials(trials, self.task.error_name))
+        return tables
+
+    def margins(self) -> dict[str, float]:
+        """Of a predicted score. Format 1 kept no left-out errors."""
+        return self.history.margins or margins_of([], score_errors(self.outcomes))
+
     def verdict(self) -> list[str]:
         """What the metrics come to, in sentences."""
-        lines = verdict_on(self.head, self.task, self.metrics) + self.history.limits
+        lines = verdict_on(self.head, self.task, self.metrics) + self.history.limits + self.history.remarks
         if self.description.background:
             lines.append(f"Edit and F1 leave out {listed(self.description.background)}; --background names others.")
         if (split := self.description.adapts_to) in ("val", "test"):
@@ -102,6 +115,17 @@ class Run:
         if history.diverged_in:
             lines.append(f"Training diverged in epoch {history.diverged_in}, and ended there. Try a lower --lr.")
         return lines
+
+
+def _table_of_trials(by_fold: Sequence[Sequence[Trial]], error_name: str) -> TextTable:
+    table = [[*by_fold[0][0].options, f"{error_name} on inner folds", "chosen"]]
+    for trials in zip(*by_fold, strict=True):
+        errors = [trial.error for trial in trials if trial.error is not None]
+        wins = sum(trial is best_of(own) for trial, own in zip(trials, by_fold, strict=True))
+        chosen = f"in {wins} of {len(by_fold)} folds" if len(by_fold) > 1 else "yes"
+        error = f"{fmean(errors):.4g}" if len(errors) == len(trials) else "diverged"
+        table.append([*map(str, trials[0].options.values()), error, chosen if wins else ""])
+    return table
 
 
 def metrics_of(description: Description, outcomes: Sequence[Outcome]) -> Metrics:

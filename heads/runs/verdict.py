@@ -17,6 +17,12 @@ def verdict_on(head: str, task: type[Task], metrics: Metrics) -> list[str]:
     if test["videos"] < MIN_VIDEOS_FOR_INTERVAL:
         return [f"There are too few {tested} videos to judge by: it takes at least {MIN_VIDEOS_FOR_INTERVAL}."]
     lines = [_main_result(head, task, test, tested), *task.remarks(test), *cautions(head, task, metrics)]
+    if (added := f"{task.main_metric}_gain_of_network") in test:
+        metric = task.metrics[task.main_metric]
+        if test[added]:
+            lines.append(f"Its network adds {shown(test, added, metric.digits)} to its start's {metric.title}.")
+        else:
+            lines.append(f"Its network adds nothing to its start's {metric.title}.")
     if test.get("unfamiliar"):
         lines.append(f"{test['unfamiliar']} of the {tested} videos looked unfamiliar, unlike any training video.")
     if test["groups"] == 1:

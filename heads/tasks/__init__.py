@@ -14,7 +14,7 @@ from heads.data.examples import Example, by_video
 from heads.data.loading import LoadedRow
 from heads.data.used_rows import UsedRow
 from heads.results.intervals import Metric, Metrics, Resampling
-from heads.results.outcomes import Answer, Outcome, of_baseline, of_split
+from heads.results.outcomes import Answer, Outcome, of_baseline, of_split, of_start
 from heads.results.wording import TextTable, name_of_test, shown
 
 Predictions = Sequence[np.ndarray]  # one for each example
@@ -25,6 +25,7 @@ class Task:
     baseline: ClassVar[str]  # the head that every run is compared with
     metrics: ClassVar[Mapping[str, Metric]]
     main_metric: ClassVar[str]
+    error_name: ClassVar[str] = "error"  # what `error` measures
     blind_guess: ClassVar[tuple[str, str, Metric] | None] = None  # what it is, which metric it has, and that metric
     needs_clock: ClassVar[bool] = False
     answers_each_step: ClassVar[bool] = False  # of a video's features; else the video has one answer
@@ -144,6 +145,9 @@ class Task:
                 key = cls._blind_key()
                 metrics["test"][key] = resampling.measure(key, cls.blind_guess[2], test)[key]
             metrics["baseline"] = cls._measured(of_baseline(test), resampling)
+            if len(starts := of_start(test)) == len(test):
+                metrics["start"] = cls._measured(starts, resampling)
+                metrics["test"] |= resampling.difference(f"{name}_gain_of_network", metric, test, starts, chance)
             if folds := {each.fold for each in test if each.fold}:
                 metrics["test"]["held_out_folds"] = len(folds)
         return metrics
@@ -153,6 +157,7 @@ class Task:
         """The first is the table of results. None if there is neither val nor test."""
         test = metrics.get("test")
         lines = [(head, "val", metrics.get("val")), (head, name_of_test(metrics), test)]
+        lines.append(("its closed-form start", name_of_test(metrics), metrics.get("start")))
         if head != cls.baseline:
             lines.append(("linear baseline", name_of_test(metrics), metrics.get("baseline")))
         if test and cls.blind_guess:

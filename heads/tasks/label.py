@@ -60,6 +60,7 @@ class LabelTask(Task):
         "merged_mca": Metric("merged MCA %", 1, ratio(MERGED_RIGHT), "percent", "The same, for merged classes.", len),
     }
     main_metric = "mca"
+    error_name = "Brier score"
     blind_guess = ("commonest label", "mca", replace(MCA, compute=ratio(IS_COMMONEST)))
     prediction_columns = ("truth", "prediction", "probability")
 

@@ -64,6 +64,7 @@ class ScoreTask(Task):
         "mae": Metric("typical error", 2, absolute_error, "error", "How far off a score is on average, in points."),
     }
     main_metric = "spearman"
+    error_name = "root mean squared error"
     blind_guess = ("mean score", "r_l2", Metric("", 2, partial(relative_l2, said=TRAINING_MEAN), "error"))
 
     def __init__(self, train: Sequence[UsedRow], settings: object = None) -> None:

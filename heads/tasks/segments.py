@@ -39,6 +39,7 @@ class SegmentsTask(Task):
     baseline = "per-row"
     metrics = METRICS
     main_metric = "f1_50"
+    error_name = "shortfall in accuracy, edit and F1@50"
     needs_clock = True
     answers_each_step = True
     prediction_columns = ("start", "end", "prediction")

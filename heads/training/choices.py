@@ -18,22 +18,27 @@ class Choices:
     head: str
     preset: str | None
     options: Mapping[str, Any]
+    videos: int = 0  # in the manifest
 
     @classmethod
-    def of(cls, head: str, preset: str | None, options: Mapping[str, Any]) -> "Choices":
+    def of(cls, head: str, preset: str | None, options: Mapping[str, Any], videos: int = 0) -> "Choices":
         if head in VARIANTS:
             head, options = VARIANTS[head](options)
-        return cls(head, preset, options)
+        return cls(head, preset, options, videos)
 
     def __post_init__(self) -> None:
-        self.head_type.settings_type.check_names(self.options, self.head)
+        self.head_type.settings_type.check_names(self.options, self.name)
         if not self.head_type.has_loss() and (idle := [name for name in self.options if name in STEP_OPTIONS]):
             raise InputError(
-                f"{self.head} is solved at once, without gradient steps, so {idle[0]} would do nothing. Leave it out."
+                f"{self.name} takes no gradient steps of its own, so {idle[0]} would do nothing. Leave it out."
             )
         if self.preset is not None and self.preset not in self.head_type.presets:
             known = ", ".join(self.head_type.presets) or "none"
-            raise InputError(f"{self.head} has no preset {self.preset!r}. Its presets: {known}.")
+            raise InputError(f"{self.name} has no preset {self.preset!r}. Its presets: {known}.")
+
+    @property
+    def name(self) -> str:
+        return self.head.partition("/")[0]
 
     @property
     def head_type(self) -> type[Head]:
@@ -52,7 +57,7 @@ class Choices:
         for role in given:
             if role not in nameable:
                 known = ", ".join(nameable) or "none"
-                raise InputError(f"{self.head} reads no input {role!r} with these options. Its other inputs: {known}.")
+                raise InputError(f"{self.name} reads no input {role!r} with these options. Its other inputs: {known}.")
         names = joined_names(backbone)
         for role in nameable:
             usual_names = roles[role].usual_names
@@ -76,7 +81,7 @@ class Choices:
         values = dict(self.head_type.presets[self.preset]) if self.preset else {}
         if not features:
             return values
-        return self.head_type.defaults_for(features) | values | self._fitted(features).values
+        return self.head_type.defaults_for(features, self.videos) | values | self._fitted(features).values
 
     def _fitted(self, features: FeaturesByRole) -> Preset:
         return self.head_type.fit_preset(self.preset, self.settings(), features) if self.preset else Preset({}, [])

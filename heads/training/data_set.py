@@ -90,7 +90,8 @@ def _load(
     """A row that trains in any fold gets what training needs."""
     choices = request.choices
     head_type = request.choices.head_type
-    training = {row.id for part in parts for row in part if row.split == "train"}
+    splits = ("train", "val") if request.tries else ("train",)  # inner folds train on val too
+    training = {row.id for part in parts for row in part if row.split in splits}
     rows = [replace(row, split="train") if row.id in training else row for row in parts[0]]
     needs = head_type.needs(choices.settings()).joining(request.names)
     inputs = Inputs(request.view, rows, needs, request.extract, request.device, choices.preset)

@@ -29,6 +29,8 @@ def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> De
     rows = data.parts[fold - 1 if fold else 0]
     used = [_used(request, data, row) for row in rows]
     task = head_type.task_type([row for row in used if row.split == "train"], settings)
+    first = data.loaded[rows[0].id].example
+    set_widths = {f"set {number}": width for number, width in enumerate(first.set_widths, 1)}
     return Description(
         head=request.head,
         network=choices.head,
@@ -46,7 +48,7 @@ def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> De
         manifest=Location.of(view.manifest.path),
         cache=Location.of(view.cache.root),
         versions={name: version(name) for name in LIBRARIES},
-        widths=widths_of(each.example for each in data.loaded.values()),
+        widths=widths_of(each.example for each in data.loaded.values()) | set_widths,
         typical_seconds=_typical_seconds(data, rows),
         adapts_to=head_type.adapts_to(settings),
         keeps_outliers=request.keep_outliers,

@@ -45,10 +45,14 @@ def fit(
     seed: int,
     device: torch.device,
     checkpoint: Path | None = None,
+    among: Sequence[int] | None = None,
 ) -> History:
-    """Train a prepared head, and leave it at its best epoch on `val`, or without `val` at its last."""
+    """Train a prepared head, and leave it at its best epoch on `val`, or without `val` at its last.
+
+    `among` are the places in `train` that it may learn from, if not all.
+    """
     head.to(device)
-    if not list(head.parameters()):
+    if not head.needs_steps:
         return History()
     if settings.batch_size < distributed.processes():
         raise InputError(f"--batch-size is that of all processes together. Make it at least {distributed.processes()}.")
@@ -72,7 +76,7 @@ def fit(
         for epoch in range(len(history.losses) + 1, settings.epochs + 1):
             torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so resuming is exact
             try:
-                loss = stepper.epoch(train, history, progress)
+                loss = stepper.epoch(train, among or range(len(train)), history, progress)
                 if val:
                     batch_size = min(head.prediction_batch, stepper.piece)
                     history.val_errors.append(_val_error(head, task, val, device, batch_size))
@@ -88,7 +92,7 @@ def fit(
                 history.chosen_epoch = epoch
                 best = copy.deepcopy(head.state_dict())
             now = time.monotonic()
-            if checkpoint and distributed.rank() == 0 and now >= next_save:
+            if checkpoint and distributed.rank() == 0 and (now >= next_save or (among and epoch == settings.epochs)):
                 state = {"head": head.state_dict(), "optimiser": optimiser.state_dict(), "best": best}
                 _write_checkpoint(checkpoint, state | {"history": vars(history)})
                 next_save = now + (time.monotonic() - now) / CHECKPOINT_SHARE

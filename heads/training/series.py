@@ -11,10 +11,10 @@ from data_manifests import InputError
 from data_manifests.table import unescaped
 from heads import distributed
 from heads.results.outcomes import Outcome
-from heads.runs.description import Description
+from heads.runs.description import Description, best_of
 from heads.runs.folder import History, RunFolder
 from heads.runs.run import Run, metrics_of
-from heads.training.data_set import DataSet
+from heads.training.data_set import DataSet, load_data_set
 from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.single import train_single, write_report
@@ -38,7 +38,11 @@ def train_series(request: Request, data: DataSet, description: Description, fold
     for place, (name, (seed, fold)) in enumerate(_members(request).items(), 1):
         log.info(f"Run {place} of {len(description.members)}: {name}")
         try:
-            own = describe(request, data, seed, fold)
+            trials = description.trials[(fold or 1) - 1 :][:1]
+            if trials and (chosen := request.with_tried(best_of(trials[0]).options)).choices != request.choices:
+                request = chosen  # each fold makes its own choice, without its held-out videos
+                data = load_data_set(request)
+            own = replace(describe(request, data, seed, fold), trials=trials)
             member = distributed.on_first(partial(RunFolder(folder.path / name).claim, own))
             finished = distributed.on_first(partial(_if_finished, member))
             runs.append(finished or train_single(request, data, own, member))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from heads import distributed
 from heads.data.examples import Example
 from heads.data.partition import describe_splits
 from heads.models.predicting import Diverged
+from heads.results.margins import Errors, margins_of, score_errors
 from heads.runs.description import Description
 from heads.runs.familiarity import Familiarity
 from heads.runs.folder import History, RunFolder
@@ -20,6 +22,7 @@ from heads.runs.model import Model
 from heads.runs.run import Run, metrics_of
 from heads.training.data_set import DataSet
 from heads.training.loop import fit
+from heads.training.parts import fit_parts
 from heads.training.request import Request
 from pipeline.hardware.devices import pick_device, working_on
 from pipeline.stages import restore_stage
@@ -29,26 +32,38 @@ log = logging.getLogger("groupact")
 
 def train_single(request: Request, data: DataSet, description: Description, folder: RunFolder) -> Run:
     """In a folder that is claimed for this description."""
-    rows = data.parts[description.fold - 1 if description.fold else 0]
     try:
-        torch.manual_seed(description.seed)
-        model = Model(description, pick_device(request.device), data.guide)
-        examples = model.examples(rows, data.loaded, data.truths, data.units)
-        train = _of_split(examples, "train")
-        val = _of_split(examples, "val")
-        limits = model.task.limits(train, data.loaded[rows[0].id])
-        _announce(model, describe_splits(rows, "held out" if description.fold else "test"), limits)
-        _prepare(model, request, examples)
+        model, examples, history = fitted(request, data, description, folder.checkpoint)
         with working_on(model.device):
-            history = fit(
-                model.head, model.task, train, val, model.settings, description.seed, model.device, folder.checkpoint
-            )
-            history.limits = limits
             return distributed.on_first(lambda: _finish(request, data, model, examples, history, folder))
     except InputError as error:
-        if distributed.rank() == 0 and (isinstance(error, Diverged) or not folder.checkpoint.exists()):
+        if distributed.rank() == 0 and (isinstance(error, Diverged) or not folder.checkpoints()):
             folder.abandon()
         raise
+
+
+def fitted(
+    request: Request, data: DataSet, description: Description, checkpoint: Path | None
+) -> tuple[Model, list[Example], History]:
+    """The model, and the examples of all splits. Without a checkpoint it is only a trial, and says nothing."""
+    rows = data.parts[description.fold - 1 if description.fold else 0]
+    torch.manual_seed(description.seed)
+    model = Model(description, pick_device(request.device), data.guide)
+    examples = model.examples(rows, data.loaded, data.truths, data.units)
+    train = _of_split(examples, "train")
+    val = _of_split(examples, "val")
+    limits = model.task.limits(train, data.loaded[rows[0].id])
+    if checkpoint:
+        _announce(model, describe_splits(rows, "held out" if description.fold else "test"), limits)
+    _prepare(model, request, examples)
+    with working_on(model.device):
+        fit_parts(model, train, checkpoint)
+        history = fit(model.head, model.task, train, val, model.settings, description.seed, model.device, checkpoint)
+    history.limits = limits
+    if model.head.start:
+        history.trust = float(model.head.get_buffer("trust"))
+    history.remarks = model.head.remarks()
+    return model, examples, history
 
 
 def write_report(request: Request, run: Run, model: Model | None = None, examples: Sequence[Example] = ()) -> None:
@@ -91,6 +106,8 @@ def _finish(
         for cells in model.task.prediction_rows(example, output.prediction):
             table.append([example.id, example.split, *cells])
     outcomes = model.outcomes(request.view, examples, outputs)
+    if model.task.column == "score":
+        history.margins = margins_of(_left_out_errors(model, examples), score_errors(outcomes))
     run = Run(folder.path, model.description, metrics_of(model.description, outcomes), outcomes, history)
 
     model.sketches = np.stack([data.sketches[row.id] for row in model.description.rows])
@@ -101,6 +118,13 @@ def _finish(
     write_report(request, run, model, examples)
     folder.finish(run.metrics)
     return run
+
+
+def _left_out_errors(model: Model, examples: Sequence[Example]) -> Errors:
+    if model.head.left_out_predictions is None:
+        return []
+    pairs = zip(_of_split(examples, "train"), model.head.left_out_predictions.tolist(), strict=True)
+    return [(example.category, said - example.target) for example, said in pairs]
 
 
 def _of_split(examples: Sequence[Example], split: str) -> list[Example]:

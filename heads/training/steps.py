@@ -50,8 +50,8 @@ class Stepper:
                 self._loss, broadcast_buffers=False, find_unused_parameters=True
             )
 
-    def epoch(self, train: Sequence[Example], history: History, progress: Progress) -> float:
-        """Its mean loss."""
+    def epoch(self, train: Sequence[Example], among: Sequence[int], history: History, progress: Progress) -> float:
+        """Its mean loss, over these places of `train`."""
         losses = history.losses
         settings = self.settings
         epoch = len(losses) + 1
@@ -59,21 +59,21 @@ class Stepper:
         self.head.train().has_trained.fill_(1)
         total = torch.zeros((), device=self.device)
         done = 0
-        order = torch.randperm(len(train)).tolist()
+        order = [among[place] for place in torch.randperm(len(among)).tolist()]
         seed = torch.initial_seed()
         if distributed.rank():
             torch.manual_seed(seed + distributed.rank())  # for dropout of its own
-        sizes = [min(size, len(train) - first) for first in range(0, len(train), size)]
+        sizes = [min(size, len(order) - first) for first in range(0, len(order), size)]
         parts = zip(batches(train, size, self.device, order, seed, distributed.own_share), sizes, strict=True)
         while step := list(itertools.islice(parts, settings.accumulate)):
             done += sum(videos for _, videos in step)
-            rate = learning_rate(settings, losses, (done - step[-1][1]) / len(train))
+            rate = learning_rate(settings, losses, (done - step[-1][1]) / len(order))
             for group in self.optimiser.param_groups:
                 group["lr"] = group["multiplier"] * rate
             total += distributed.summed(self._step(step, (epoch - 1) / settings.epochs))
-            self._show(progress, history, done / len(train))
+            self._show(progress, history, done / len(order))
         weights = nn.utils.get_total_norm(self.head.parameters())  # the last step shows in no loss
-        if not math.isfinite(mean_loss := float(total) / len(train)) or not weights.isfinite():
+        if not math.isfinite(mean_loss := float(total) / len(order)) or not weights.isfinite():
             raise Diverged(f"The loss stopped being finite in epoch {epoch}. Train with a lower --lr.")
         return mean_loss
 

@@ -18,13 +18,13 @@ from heads.runs.model import Model
 from heads.training import loop
 from heads.training.steps import Stepper
 from tests.runs import predictions, saved, store, weights
-from tests.support import number_of, refuse, succeed, view_of, write_manifest, write_numbered
+from tests.support import few_epochs, number_of, refuse, succeed, view_of, write_manifest, write_numbered
 
 CLIPS = 48
 LABELS = ["pass", "set", "=spike"] * 16
 SPLITS = ["train"] * 30 + ["val"] * 6 + ["test"] * 12
 SMALL = "--set width=16 --set feedforward=16 --set frames=4"
-FLAMING = f"heads train flaming --backbone grid {SMALL} --epochs 2"
+FLAMING = f"heads train flaming --backbone grid {SMALL} --epochs 2 --set trust=0.25"
 
 
 def manifest(labels=LABELS, splits=SPLITS, only=range(CLIPS)):
@@ -57,9 +57,9 @@ def cached(in_empty_folder):
     store("flow", flow, rows_of=slice(30))  # of the training clips only
 
 
-@pytest.mark.parametrize("head", ["pool", "dfwsgar", "flaming"])
+@pytest.mark.parametrize("head", ["pool", "kernel", "auto", "dfwsgar", "flaming"])
 def test_each_head_learns_and_its_run_folder_adds_up(head, device):
-    options = "" if head == "pool" else f"{SMALL} --epochs 16 --lr 0.003 --set linear_start=false --set centring=0"
+    options = few_epochs(head, 16) and f"{SMALL} --epochs 16 --lr 0.003 --set linear_start=false --set centring=0"
     output = succeed(f"heads train {head} --backbone grid --device {device} {options}").stdout
     run = f"runs/{head}-grid-1"
     metrics, rows = saved(run, "metrics"), [row for row in predictions(run) if row["split"] == "test"]
@@ -79,7 +79,7 @@ def test_pool_takes_clip_features_and_sees_the_order_of_events():
 
 
 def test_an_untrained_head_is_the_linear_baseline():
-    assert "does not beat the linear baseline" in succeed(f"{FLAMING} --epochs 0 --out run").stdout
+    assert "does not beat the linear baseline" in succeed(f"{FLAMING} --epochs 0 --set start=linear --out run").stdout
     assert saved("run", "metrics")["test"]["confusion"] == saved("run", "metrics")["baseline"]["confusion"]
 
 
@@ -171,10 +171,10 @@ def test_a_run_stopped_by_a_damaged_entry_resumes_exactly(monkeypatch):
     succeed(f"{FLAMING} --epochs 3 --out whole")
     view, train_epoch = view_of(), Stepper.epoch
 
-    def damages_in_the_third(stepper, train, history, progress):
+    def damages_in_the_third(stepper, train, among, history, progress):
         if len(history.losses) == 2:
             view.cache.entry_path(view.find("grid").recipe, view.sources.known["7"]).write_bytes(b"")
-        return train_epoch(stepper, train, history, progress)
+        return train_epoch(stepper, train, among, history, progress)
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
@@ -280,6 +280,7 @@ def test_fine_tuning_reads_the_frames_of_the_maps_and_trains_the_whole_backbone(
         "pipe extract maps flow --frames 8 --size 48x160 --stage layer3 --set maps.weights=own.pth --set flow.model=dis"
     )
     train = f"heads train flaming --backbone resnet18 {SMALL} --epochs 2 --set motion_blocks=2 --device {device}"
+    train += " --set trust=1"
     for run, option, trained in [("cached", "", "1.0.0.conv1"), ("tuned", "--finetune", "0.0")]:
         succeed(f"{train} {option} --out {run}")
         found = safetensors.torch.load(weights(run))[f"head.trunk.stages.{trained}.weight"]

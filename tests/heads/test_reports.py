@@ -46,8 +46,18 @@ def maps(number, rng):
 
 
 SECTIONS = {
-    "goat --backbone grid": ["Predicted against true", "GOAT's attention", "The actor graph", "How training went"],
-    "dfwsgar --backbone maps": ["What is taken for what", "t-SNE", "Motion (optical flow)", *LABELS],
+    "goat --backbone grid --set start=linear --set trust=1": [
+        "Predicted against true",
+        "GOAT's attention",
+        "The actor graph",
+        "How training went",
+    ],
+    "dfwsgar --backbone maps --set start=linear --set trust=0.25": [
+        "What is taken for what",
+        "t-SNE",
+        "Motion (optical flow)",
+        *LABELS,
+    ],
     "mstcn --backbone grid": ["Timelines", *LABELS[:2]],
     "pool --backbone grid --folds 2": ["Each run", "fold-2", "The hardest clips"],
 }

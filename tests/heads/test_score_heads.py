@@ -228,7 +228,7 @@ def test_the_usdl_loss_is_the_mean_kl_divergence_from_a_gaussian():
 @torch.no_grad()
 def test_untrained_goat_predicts_what_ridge_does():
     train, others = random_examples([5] * 20), next(batches(random_examples([2, 8], seed=1), 2, CPU))
-    goat, ridge = Usdl(UsdlSettings(guide="group"), WIDTHS).eval(), Ridge(Training(), WIDTHS)
+    goat, ridge = Usdl(UsdlSettings(guide="group", start="linear"), WIDTHS).eval(), Ridge(Training(), WIDTHS)
     for head in (goat, ridge):
         head.prepare(train)
     torch.testing.assert_close(goat.predict(others), ridge.predict(others))
@@ -241,7 +241,8 @@ def test_left_out_predictions_are_those_of_refitting_without_the_unit(sizes):
         replace(each, unit=f"unit {unit}") for each, unit in zip(random_examples([5] * len(units)), units, strict=True)
     ]
     ridge = Ridge(Training(), WIDTHS)
-    left_out = ridge.fit(train)
+    ridge.prepare(train)
+    left_out = ridge.left_out_predictions
     means, y = torch.from_numpy(np.stack([each.inputs["mean"] for each in train])), [each.target for each in train]
     x = ridge.linear.standardise(means).double().numpy()
     models = [PlainRidge(12 * penalty) for penalty in PENALTIES_PER_FEATURE]

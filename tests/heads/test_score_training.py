@@ -18,7 +18,7 @@ from tests.support import few_epochs, refuse, start, succeed, view_of, write_man
 VIDEOS = 50
 SPLITS = ["train"] * 30 + ["val"] * 8 + ["test"] * 12
 SCORES = np.random.default_rng(0).uniform(5, 9, VIDEOS).round(2)
-GOAT = "heads train goat --backbone clips --epochs 3"
+GOAT = "heads train goat --backbone clips --epochs 3 --set trust=1"
 
 
 def manifest(scores=SCORES, splits=SPLITS, path="manifest.csv", only=range(VIDEOS)):
@@ -47,12 +47,13 @@ def cached(in_empty_folder):
     store("actors", actors)
 
 
-@pytest.mark.parametrize("head", ["ridge", "usdl", "goat", "core", "tsa", "action-net"])
+@pytest.mark.parametrize("head", ["ridge", "kernel", "auto", "gdlt", "usdl", "goat", "core", "tsa", "action-net"])
 def test_each_heads_run_folder_adds_up(head, device):
     output = succeed(f"heads train {head} --backbone clips {few_epochs(head, 5)} --device {device}").stdout
     run = Path(f"runs/{head}-clips-1")
     metrics, rows = saved(run, "metrics"), [row for row in predictions(run) if row["split"] == "test"]
-    assert set(metrics) == {"test", "val", "baseline"}
+    assert set(metrics) - {"start"} == {"test", "val", "baseline"}
+    assert ("start" in metrics) == bool(few_epochs(head))
     truth, guess = ([float(row[column]) for row in rows] for column in ("truth", "prediction"))
     assert metrics["test"]["spearman"] == pytest.approx(scipy.stats.spearmanr(truth, guess).statistic)
     assert f"{metrics['baseline']['spearman']:.3f} [" in output
@@ -62,7 +63,7 @@ def test_each_heads_run_folder_adds_up(head, device):
     assert {path: path.read_bytes() for path in run.iterdir()} == before
 
 
-@pytest.mark.parametrize("head", ["goat", "usdl", "core", "tsa", "action-net"])
+@pytest.mark.parametrize("head", ["goat", "usdl", "core", "action-net", "gdlt", "tsa --set trust=1"])
 def test_each_head_learns_what_its_linear_start_cannot(head):
     """The score is in the clips' spread, which their mean hides."""
 
@@ -71,7 +72,7 @@ def test_each_head_learns_what_its_linear_start_cannot(head):
         return {"features": (signs * (SCORES[number] - 4) + rng.normal(0, 0.1, (8, 24))).astype(np.float16)}
 
     store("spread", spread)
-    succeed(f"heads train {head} --backbone spread --lr 0.001 --epochs 40 --out run")
+    succeed(f"heads train {head} --backbone spread --lr 0.001 --epochs 40 --set start=linear --out run")
     metrics = saved("run", "metrics")
     assert metrics["baseline"]["spearman"] < 0.5 and metrics["test"]["spearman"] > 0.8
 
@@ -117,7 +118,7 @@ def test_exemplars_are_of_the_same_category_and_travel_with_the_run(head):
 
 
 def test_tsa_uses_maps_and_segments_when_there_are_some_and_says_when_not():
-    command = "heads train tsa --backbone clips --epochs 1 --train-on train+val"
+    command = "heads train tsa --backbone clips --epochs 1 --train-on train+val --set trust=1"
     manifest(only=[*range(8), *range(40, 45)])
     notes = succeed(f"{command} --out bare").stderr
     assert "No i3d-maps are cached" in notes
@@ -134,7 +135,8 @@ def test_tsa_uses_maps_and_segments_when_there_are_some_and_says_when_not():
 
 
 def test_it_says_so_when_the_head_does_not_beat_the_baseline():
-    assert "goat does not beat the linear baseline" in succeed("heads train goat --backbone clips --epochs 0").stdout
+    output = succeed("heads train goat --backbone clips --epochs 0 --set start=linear").stdout
+    assert "goat does not beat the linear baseline" in output
 
 
 def test_test_videos_and_their_scores_never_shape_the_model():
@@ -152,7 +154,10 @@ def test_the_epoch_is_chosen_on_val_or_is_the_last():
     assert np.sqrt(np.mean(np.square(errors))) == pytest.approx(min(history["val_errors"]), rel=1e-4)
     manifest(splits=[split.replace("val", "train") for split in SPLITS])
     assert "last epoch was kept" in succeed(f"{GOAT} --out last").stdout
-    assert (saved("last", "history")["chosen_epoch"], set(saved("last", "metrics"))) == (3, {"test", "baseline"})
+    assert (saved("last", "history")["chosen_epoch"], set(saved("last", "metrics"))) == (
+        3,
+        {"test", "baseline", "start"},
+    )
 
 
 def test_one_seed_gives_one_result_and_no_seed_changes_a_made_split():
@@ -171,10 +176,10 @@ def test_an_interrupted_run_resumes_exactly_and_a_finished_one_is_kept(monkeypat
     refuse(f"{GOAT} --out whole", "finished run")
     train_epoch = Stepper.epoch
 
-    def dies_in_the_third(stepper, train, history, progress):
+    def dies_in_the_third(stepper, train, among, history, progress):
         if len(history.losses) == 2:
             raise OSError("power cut")
-        return train_epoch(stepper, train, history, progress)
+        return train_epoch(stepper, train, among, history, progress)
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
@@ -331,10 +336,10 @@ def test_extract_makes_just_the_missing_entries_with_the_same_recipe(i3d_weights
 def test_a_run_that_diverges_late_keeps_its_best_epoch(monkeypatch):
     command, epoch = "heads train usdl --backbone clips --set linear_start=false --lr 0.002", Stepper.epoch
 
-    def diverging(stepper, train, history, progress):
+    def diverging(stepper, train, among, history, progress):
         if len(history.losses) == 5:
             next(stepper.head.parameters()).data.fill_(np.inf)
-        return epoch(stepper, train, history, progress)
+        return epoch(stepper, train, among, history, progress)
 
     succeed(f"{command} --epochs 5 --out short")
     monkeypatch.setattr(Stepper, "epoch", diverging)

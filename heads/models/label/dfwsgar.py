@@ -2,7 +2,7 @@
 
 Three defaults go beyond the paper, so that it works on a hundred clips. Much of what stays the same through a clip is
 taken out, since that is mostly the scene and the clothes. Tokens are told which span of time they are in. And the
-network's logits only adjust those of the linear baseline.
+network's logits only adjust those of a closed-form start, as far as left-out clips bear that out.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,21 +22,24 @@ from heads.data.examples import Batch, Example, batches
 from heads.data.joining import Entries
 from heads.data.roles import FINE_TUNED_MAPS, STREAMED_MAPS, Needs, require_trainable
 from heads.data.streams import DEFAULT_FRAMES, FrameDraw
-from heads.models.base import Head, Preset, Schedule, Training, kaiming_linear
+from heads.models.base import Head, Part, Preset, Schedule, Training, kaiming_linear
+from heads.models.kernel import LabelKernel, hold_steps_and_length
 from heads.models.label import papers
 from heads.models.label.pool import Pool, PoolSettings
 from heads.models.label.tokens import RelationBlock, TokenConvolutions, TokenEncoder
 from heads.models.label.trunk import Trunk
+from heads.models.trust import StartSettings, earned_trust, remark_on, trial_networks
+from heads.tasks import Task
 from heads.tasks.label import LabelTask
 from pipeline.extractors import Maps
 from pipeline.sampling import middles
 
 STANDARDISATION_CLIPS = 32
-NETWORK_WEIGHT = 0.25  # its logits are overconfident after fitting few clips; the baseline's are calibrated
+STEPS_FOR_START = 32
 
 
 @dataclass(frozen=True)
-class DfwsgarSettings(PoolSettings):
+class DfwsgarSettings(PoolSettings, StartSettings):
     epochs: int = with_default(Training, "epochs", 30)
     lr: float = with_default(Training, "lr", 6e-4)
     schedule: Schedule = with_default(Training, "schedule", "ramp")
@@ -47,7 +50,6 @@ class DfwsgarSettings(PoolSettings):
     frames: int = option(DEFAULT_FRAMES, "Frames read from each clip; fewer if fewer are cached.", least=1, most=4096)
     sampling: Literal["segments", "random"] = option("segments", "How training draws them if more are cached.")
     standardise: bool = option(True, "Standardise the last maps' channels by the training set.")
-    linear_start: bool = option(True, "Add the network's logits, scaled down, to the linear baseline's.")
     centring: float = option(0.9, "Share of each cell's mean over the clip that is taken out.", least=0, most=1)
     time_code: bool = option(True, "Add a learned vector for each span of time to the tokens.")
     motion_blocks: int = option(1, "How many of the last stages are followed by one.", least=0, most=8)
@@ -78,6 +80,7 @@ class Dfwsgar(Head):
     task_type = LabelTask
     settings_type: ClassVar[type[Training]] = DfwsgarSettings
     presets: ClassVar = papers.DFWSGAR
+    trust: Tensor
 
     def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
         super().__init__(settings, widths)
@@ -95,7 +98,9 @@ class Dfwsgar(Head):
         )
         self.actor_classifier = kaiming_linear(width, self.classes)
         self.time_code = nn.Parameter(torch.randn(settings.spans, width)) if settings.time_code else None
-        self.linear = Pool(settings, widths) if settings.linear_start else None
+        start_type = LabelKernel if settings.start == "kernel" else Pool
+        self.linear = start_type(settings, widths) if settings.linear_start else None
+        self.register_buffer("trust", torch.tensor(1.0 if settings.trust is None else settings.trust))
 
     @classmethod
     def build(cls, settings: DfwsgarSettings, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
@@ -113,10 +118,17 @@ class Dfwsgar(Head):
 
     @classmethod
     def hold(cls, settings: DfwsgarSettings, entries: Entries) -> Arrays:
-        return Pool.hold(settings, entries)
+        held = Pool.hold(settings, entries)
+        if settings.linear_start and settings.start == "kernel":
+            held |= hold_steps_and_length(entries, STEPS_FOR_START)
+        return held
+
+    @property
+    def start(self) -> Head | None:
+        return self.linear
 
     @classmethod
-    def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
+    def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
         return {"frames": min(DEFAULT_FRAMES, features["backbone"].recipe.settings.get("frames") or DEFAULT_FRAMES)}
 
     @classmethod
@@ -137,6 +149,28 @@ class Dfwsgar(Head):
             self.trunk.fit_standardisation(batch["frames"] for batch in batches(train, 1, torch.device("cpu"), some))
         if self.linear:
             self.linear.prepare(train)
+
+    def parts(self, train: Sequence[Example]) -> list[Part]:
+        return trial_networks(self, self.settings, train) if self._earns_trust else []
+
+    def conclude(self, task: Task, train: Sequence[Example], left_out: Mapping[str, Sequence[np.ndarray]]) -> None:
+        if not self.linear or not self._earns_trust:
+            return
+        start = torch.as_tensor(self.linear.left_out_predictions).clamp(min=1e-30).log()
+        corrections = torch.from_numpy(np.array(left_out.get("trial", np.zeros(start.shape))))
+        wanted = F.one_hot(torch.tensor([each.target for each in train]), self.classes)
+
+        def brier_scores(trust: float) -> np.ndarray:
+            return ((start + trust * corrections).softmax(dim=1) - wanted).square().sum(dim=1).numpy()
+
+        self.trust.fill_(earned_trust(brier_scores, train))
+
+    def remarks(self) -> list[str]:
+        return [remark_on(float(self.trust))] if self._earns_trust else []
+
+    @property
+    def _earns_trust(self) -> bool:
+        return self.settings.linear_start and self.settings.trust is None
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Tokens (clips, T, K, width), and their attention (blocks, clips, T, K, H, W)."""
@@ -165,7 +199,12 @@ class Dfwsgar(Head):
         return F.cross_entropy(self.logits(self.encode(batch)[0]), batch["target"])
 
     def predict(self, batch: Batch) -> Tensor:
-        logits = self.logits(self.encode(batch)[0])
-        return (
-            self.linear.logits(batch) + self.has_trained * NETWORK_WEIGHT * logits if self.linear else logits
-        ).softmax(-1)
+        if not self.linear:
+            return self.correction(batch).softmax(-1)
+        logits = self.linear.logits(batch)
+        if self.trust:
+            logits = logits + self.has_trained * self.trust * self.correction(batch)
+        return logits.softmax(-1)
+
+    def correction(self, batch: Batch) -> Tensor:
+        return self.logits(self.encode(batch)[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -11,7 +12,7 @@ from data_manifests.options import option
 from heads.data.examples import Batch, Example
 from heads.data.joining import Entries, span_means
 from heads.data.roles import ANY_BACKBONE, Needs
-from heads.models.base import Head, Training, sets_of
+from heads.models.base import Head, Training
 from heads.models.calibration import Calibration
 from heads.models.linear import LinearFit, blocks_of
 from heads.tasks.label import LabelTask
@@ -40,9 +41,9 @@ class Pool(Head):
         return span_means(entries, settings.spans)
 
     def prepare(self, train: Sequence[Example]) -> None:
-        spans = np.stack([each.inputs["spans"] for each in train])
         labels = np.array([each.target for each in train])
-        self.calibration.fit(self.linear, spans, labels, blocks_of(train), sets_of(train, "spans"))
+        regress = partial(self.linear.fit_examples, train, "spans")
+        self.left_out_predictions = self.calibration.fit(regress, labels, blocks_of(train))
 
     def logits(self, batch: Batch) -> Tensor:
         return self.calibration(self.linear(batch["spans"]))

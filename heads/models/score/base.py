@@ -1,7 +1,7 @@
-"""What the trained score heads share: the clip encoder, the scale of the scores, and the start from ridge regression.
+"""What the trained score heads share: the clip encoder, the scale of the scores, and the closed-form start.
 
-By default a head learns corrections to ridge. On a few dozen videos that keeps what a linear model can learn, which a
-network trained from scratch does not reach.
+By default a head learns corrections to the kernel head. On a few dozen videos that keeps what a closed form can learn,
+which a network trained from scratch does not reach.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,10 +17,13 @@ from data_manifests.options import option
 from heads.data.examples import Batch, Example
 from heads.data.joining import Entries, join_by_time
 from heads.data.roles import Needs
-from heads.models.base import Head
+from heads.models.base import Head, Part
 from heads.models.clips import ClipEncoder, ClipSettings
 from heads.models.goat import LOGO_CLIPS
+from heads.models.kernel import ScoreKernel, hold_steps_and_length
 from heads.models.score.ridge import Ridge
+from heads.models.trust import StartSettings, earned_trust, remark_on, trial_networks
+from heads.tasks import Task
 from heads.tasks.score import ScoreTask
 
 TOP_SCORE = 100
@@ -28,8 +31,7 @@ MARGIN = 15  # points left free at both ends of the scale, so that the best and 
 
 
 @dataclass(frozen=True)
-class ScoreSettings(ClipSettings):
-    linear_start: bool = option(True, "Start from ridge regression, and learn corrections to it.")
+class ScoreSettings(ClipSettings, StartSettings):
     scale_scores: bool = option(True, "Put the training scores on 15 to 85; otherwise they must lie in 0 to 100.")
 
 
@@ -39,12 +41,15 @@ class ScoreHead(Head):
     task_type = ScoreTask
     prediction_batch = 8
     scale: Tensor  # the score of 0 points, and of one point
+    trust: Tensor
 
     def __init__(self, settings: ScoreSettings, widths: Mapping[str, int], chunks: int = 1, adapt: bool = True) -> None:
         super().__init__(settings, widths)
         self.settings = settings
         self.encoder = ClipEncoder(settings, widths, chunks, adapt)
-        self.linear = Ridge(settings, widths) if settings.linear_start else None
+        start_type = ScoreKernel if settings.start == "kernel" else Ridge
+        self.linear = start_type(settings, widths) if settings.linear_start else None
+        self.register_buffer("trust", torch.tensor(1.0 if settings.trust is None else settings.trust))
         self.register_buffer("scale", torch.tensor([0.0, 1.0]))
 
     @classmethod
@@ -53,7 +58,14 @@ class ScoreHead(Head):
 
     @classmethod
     def hold(cls, settings: ScoreSettings, entries: Entries) -> Arrays:
-        return join_by_time(entries, LOGO_CLIPS)
+        held = join_by_time(entries, LOGO_CLIPS)
+        if settings.linear_start and settings.start == "kernel":
+            held |= hold_steps_and_length(entries, LOGO_CLIPS)
+        return held
+
+    @property
+    def start(self) -> Head | None:
+        return self.linear
 
     def lr_multipliers(self) -> dict[str, float]:
         return {"encoder.graph.": self.settings.graph_lr}
@@ -72,17 +84,40 @@ class ScoreHead(Head):
                 f"The scores run from {scores.min():g} to {scores.max():g}, but unscaled ones must lie in 0 to 100. "
                 "Add --set scale_scores=true."
             )
-        # Ridge fits its own training videos almost perfectly. Its left-out predictions show its real errors.
         truth = self.points(torch.from_numpy(scores).float())
-        start = self.points(torch.from_numpy(self.linear.fit(train)).float()) if self.linear else TOP_SCORE / 2
+        start: Tensor | float = TOP_SCORE / 2
+        if self.linear:  # which fits its own training videos almost perfectly; left-out ones show its real errors
+            self.linear.prepare(train)
+            self.left_out_predictions = self.linear.left_out_predictions
+            start = self.points(torch.as_tensor(self.left_out_predictions).float())
         self.register_buffer("left_out", start + torch.zeros_like(truth), persistent=False)
         self.register_buffer("wanted", truth - start + TOP_SCORE / 2, persistent=False)
+
+    def parts(self, train: Sequence[Example]) -> list[Part]:
+        return trial_networks(self, self.settings, train) if self._earns_trust else []
+
+    def conclude(self, task: Task, train: Sequence[Example], left_out: Mapping[str, Sequence[np.ndarray]]) -> None:
+        if not self._earns_trust:
+            return
+        start = np.asarray(self.left_out_predictions)
+        errors = np.array([each.target for each in train]) - start
+        corrections = np.array(left_out.get("trial", np.zeros(len(train))))
+        trust = earned_trust(lambda trust: np.square(errors - trust * corrections), train)
+        self.trust.fill_(trust)
+        self.left_out_predictions = start + trust * corrections
+
+    def remarks(self) -> list[str]:
+        return [remark_on(float(self.trust))] if self._earns_trust else []
+
+    @property
+    def _earns_trust(self) -> bool:
+        return self.settings.linear_start and self.settings.trust is None
 
     def points(self, scores: Tensor) -> Tensor:
         return (scores - self.scale[0]) / self.scale[1]
 
     def wanted_of(self, batch: Batch) -> Tensor:
-        """What the network should give for these training videos: their points, or 50 plus ridge's error."""
+        """What the network should give for these training videos: their points, or 50 plus the start's error."""
         return self.get_buffer("wanted")[batch["index"]]
 
     def estimate(self, batch: Batch) -> Tensor:
@@ -95,4 +130,8 @@ class ScoreHead(Head):
     def predict(self, batch: Batch) -> Tensor:
         if not self.linear:
             return self.scale[0] + self.estimate(batch) * self.scale[1]
-        return self.linear.predict(batch) + self.has_trained * (self.estimate(batch) - TOP_SCORE / 2) * self.scale[1]
+        start = self.linear.predict(batch)
+        return start + self.has_trained * self.trust * self.correction(batch) if self.trust else start
+
+    def correction(self, batch: Batch) -> Tensor:
+        return (self.estimate(batch) - TOP_SCORE / 2) * self.scale[1]

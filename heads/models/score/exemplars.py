@@ -61,11 +61,17 @@ class ExemplarHead(ScoreHead):
     def prepare(self, train: Sequence[Example]) -> None:
         super().prepare(train)
         self._train_set = list(train)
-        self._codes_are_current = False
         self._categories = torch.tensor([int(example.inputs["category"][0]) for example in train])
-        order = torch.randperm(len(train))
+        self._order = torch.randperm(len(train))
+        self.keep_to(range(len(train)))
+
+    def keep_to(self, places: Sequence[int]) -> None:
+        self._codes_are_current = False
+        self._allowed = torch.isin(torch.arange(len(self._train_set)), torch.tensor(places))
+        order = self._order[self._allowed[self._order]]
         pools = [order[self._categories[order] == line] for line in range(len(self.filled) - 1)]
-        self._drawn = [pool[: self.settings.exemplars].tolist() for pool in [*pools, order]]
+        self._drawn = [(pool if len(pool) else order)[: self.settings.exemplars].tolist() for pool in [*pools, order]]
+        self.filled.zero_()
         for line, drawn in enumerate(self._drawn):
             self.filled[line, : len(drawn)] = True
             self.exemplar_points[line, : len(drawn)] = self.get_buffer("wanted")[drawn]
@@ -73,7 +79,7 @@ class ExemplarHead(ScoreHead):
     def with_partners(self, batch: Batch) -> Batch:
         """The batch's videos, and after them one other training video for each, of its category if there is one."""
         own = batch["index"].cpu()
-        others = torch.arange(len(self._train_set)) != own[:, None]
+        others = (torch.arange(len(self._train_set)) != own[:, None]) & self._allowed
         alike = others & (self._categories == self._categories[own, None])
         partners = torch.where(alike.any(1, keepdim=True), alike, others).float().multinomial(1)[:, 0]
         return self._batch_of([*own.tolist(), *partners.tolist()])

@@ -35,9 +35,9 @@ class Ridge(Head):
         return mean_features(entries)
 
     def prepare(self, train: Sequence[Example]) -> None:
-        self.fit(train)
+        self.left_out_predictions = self._fit(train)
 
-    def fit(self, train: Sequence[Example]) -> np.ndarray:
+    def _fit(self, train: Sequence[Example]) -> np.ndarray:
         """Returns each video's prediction when it is left out."""
         means = np.stack([each.inputs["mean"] for each in train])
         scores = np.array([each.target for each in train])

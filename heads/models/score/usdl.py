@@ -25,7 +25,7 @@ class UsdlSettings(ScoreSettings):
 
 
 class Usdl(ScoreHead):
-    """With the linear start, the logits are added to those of a Gaussian around ridge's prediction."""
+    """With the linear start, the logits are added to those of a Gaussian around the start's prediction."""
 
     settings_type = UsdlSettings
     presets: ClassVar = {"logo": logo.SCORE | {"lr": 3e-4, "weight_decay": 1e-3}}

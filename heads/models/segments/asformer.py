@@ -28,7 +28,7 @@ class AsFormer(Segmenter):
         self.stages = nn.ModuleList([AttentionStage(self.width, self.classes, 1.0), *decoders])
 
     @classmethod
-    def defaults_for(cls, features: Mapping[str, FeatureSet]) -> dict[str, Any]:
+    def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
         return {"precision": "exact"}  # on a CPU its small attention windows are slower in bfloat16
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:

@@ -108,7 +108,10 @@ class Segmenter(Head):
 
     def predict(self, batch: Batch) -> Tensor:
         """One video's class for each row."""
-        return self._at_every_step(self.run(next(self.videos(batch))[0])[0].softmax(-1), batch).argmax(-1)[None]
+        return self.blendable(batch).argmax(-1)
+
+    def blendable(self, batch: Batch) -> Tensor:
+        return self._at_every_step(self.run(next(self.videos(batch))[0])[0].softmax(-1), batch)[None]
 
     def explain(self, batch: Batch) -> dict[str, Tensor]:
         return self.encoder.explain(batch) if self.encoder else {}

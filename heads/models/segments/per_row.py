@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -46,7 +47,8 @@ class PerRow(Head):
         rows = np.concatenate([each.inputs["rows"][::step] for each in train], dtype=np.float32)
         labels = [np.asarray(each.target)[::step] for each in train]
         blocks = spread_over_steps(blocks_of(train), list(map(len, labels)))
-        self.calibration.fit(self.linear, rows, np.concatenate(labels), blocks, sets_of(train, "rows"))
+        regress = partial(self.linear.fit, rows, sets=sets_of(train, "rows"))
+        self.calibration.fit(regress, np.concatenate(labels), blocks)
 
     def predict(self, batch: Batch) -> Tensor:
         return self.calibration(self.linear(batch["rows"])).argmax(-1)
