@@ -27,7 +27,8 @@ def _segments(noise: Noise, error: np.ndarray, truth: np.ndarray) -> np.ndarray:
     rows, segments = np.exp(6 + 0.4 * truth), np.round(20 * np.exp(0.3 * truth))
     accuracy, edit, *found = (1 / (1 + np.exp(0.7 * error + 0.3 * noise() - level)) for level in (1, 0.8, 1, 0.7, 0))
     hits = [np.round(share * segments / 2) for share in found]
-    return np.stack([accuracy * rows, rows, 100 * edit, segments, *hits], axis=1)
+    events = [hits[1], segments / 2, segments / 2, segments / 2 - hits[1]]
+    return np.stack([accuracy * rows, rows, 100 * edit, segments, *events, *hits], axis=1)
 
 
 SIMULATED = {"score": _scores, "label": _labels, "segments": _segments}

@@ -72,7 +72,7 @@ def write_matches(shared: Path, folder: Path) -> list[Clips]:
 
 
 def _with_rare(view: CacheView, clips: Sequence[Clips], label: str, unseen: Sequence[int], is_new: bool) -> CacheView:
-    """Without the rows of this label's mirrored clips, it is about a tenth of the time. So one extraction serves all."""
+    """Without the rows of this label's mirrored clips, it is about a tenth of the time. One extraction serves all."""
     folder = view.manifest.path.parent / f"{label}-{'new' if is_new else 'annotated'}"
     folder.mkdir(exist_ok=True)
     arrays = {}

@@ -1,60 +1,27 @@
-"""Segment files: CSVs of `start,end,label`, in seconds."""
+"""Stretches of time with a label, in seconds."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from data_manifests.errors import InputError, refuse_problems
-from data_manifests.table import read_table
-from data_manifests.totals import without_totals
 
 COLUMNS = ("start", "end", "label")
 BACKGROUND = "background"  # also what the time between segments is
 ROUNDING_SECONDS = 1e-3
-MAX_SEGMENTS = 20_000  # in one file; the edit score takes their number squared
+POINT_REACH = 0.5  # seconds to either side of a point in time
+MAX_SEGMENTS = 20_000  # of one video; the edit score takes their number squared
 
 
 class Segment(NamedTuple):
     start: float
-    end: float
+    end: float  # of a point in time, the same as its start
     label: str
 
-
-def read_segments(path: Path) -> list[Segment]:
-    """In order of time. One error lists all of the file's problems."""
-    if not path.is_file():
-        raise InputError(f"The segments file {path} does not exist (paths are relative to the manifest's folder).")
-    table = read_table(path, ("start",), COLUMNS, MAX_SEGMENTS)
-    table = without_totals(path, table, ("start",), is_file=lambda _: False)
-    if absent := [name for name in COLUMNS if name not in table.columns]:
-        raise InputError(f"{path} has no column named {absent[0]!r}. It needs {', '.join(COLUMNS)}.")
-    problems = list(table.problems)
-    numbered = []
-    for number, cells in table.rows:
-        times = []
-        for name in COLUMNS[:2]:
-            try:
-                times.append(table.seconds(name, cells.get(name, "")))
-            except ValueError as error:
-                problems.append(f"row {number}: {name} {cells.get(name, '')!r} {error}")
-        if not cells.get("label"):
-            problems.append(f"row {number} has no label; fill it in, or delete the row")
-        elif len(times) == 2 and times[1] <= times[0]:
-            problems.append(f"row {number}: the end, {times[1]:g} s, must come after the start, {times[0]:g} s")
-        elif len(times) == 2:
-            numbered.append((Segment(times[0], times[1], cells["label"]), number))
-    numbered.sort()
-    problems += [
-        f"rows {number} and {later_number} overlap from {later.start:g} to {min(first.end, later.end):g} s "
-        f"({first.label!r} and {later.label!r}); a moment can have only one label"
-        for (first, number), (later, later_number) in itertools.pairwise(numbered)
-        if later.start < first.end - ROUNDING_SECONDS
-    ]
-    refuse_problems(path, problems)
-    return [segment for segment, _ in numbered]
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Segment":
+        """From one of an answer's, which may have more."""
+        return cls(fields["start"], fields["end"], fields["label"])
 
 
 def from_frame_labels(labels: Iterable[str], fps: float) -> list[Segment]:
@@ -65,6 +32,21 @@ def from_frame_labels(labels: Iterable[str], fps: float) -> list[Segment]:
         segments.append(Segment(round(first / fps, 6), round(stop / fps, 6), label))
         first = stop
     return segments
+
+
+def widened(segments: Sequence[Segment], reach: float = POINT_REACH) -> list[Segment]:
+    """Points in time become stretches, as far as their neighbours leave room."""
+    spans: list[Segment] = []
+    for place, each in enumerate(segments):
+        if each.end > each.start:
+            spans.append(each)
+            continue
+        start = max(each.start - reach, spans[-1].end if spans else 0.0)
+        end = each.end + reach
+        for later in segments[place + 1 : place + 2]:
+            end = min(end, later.start if later.end > later.start else (each.end + later.start) / 2)
+        spans.append(Segment(start, end, each.label))
+    return spans
 
 
 def labels_at(segments: Sequence[Segment], seconds: np.ndarray) -> np.ndarray:

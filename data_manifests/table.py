@@ -34,6 +34,7 @@ class Table:
     columns: list[str]
     rows: list[tuple[int, dict[str, str]]]  # row number as a spreadsheet shows it, and the cells by column
     problems: list[str]
+    preamble: Lines = field(default_factory=list)  # the lines above the header
     _marks: dict[str, str | None] = field(default_factory=dict)
 
     def mark(self, column: str) -> str | None:
@@ -48,13 +49,30 @@ class Table:
         return parse_seconds(text, self.mark(column))
 
 
+@dataclass(frozen=True)
+class _Header:
+    keys: Collection[str]
+    known: Collection[str]
+    searched_rows: int
+
+    def best_line(self, lines: Lines) -> tuple[int, int]:
+        """Of the line with a key column and the most known ones: their number, and its negated place."""
+        named = [{plain_spelling(_cleaned(cell)) for cell in line} for line in lines[: self.searched_rows]]
+        keyed = {place: names for place, names in enumerate(named) if names.intersection(self.keys)}
+        return max(((len(names.intersection(self.known)), -place) for place, names in keyed.items()), default=(0, 0))
+
+
 def plain_spelling(value: str) -> str:
     """The same for values that differ only in case, in spacing, or in how an accent is encoded."""
     return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
 
 
 def read_table(
-    path: Path, key_columns: Collection[str], known_columns: Collection[str], max_rows: int = MAX_ROWS
+    path: Path,
+    key_columns: Collection[str],
+    known_columns: Collection[str],
+    max_rows: int = MAX_ROWS,
+    searched_rows: int = HEADER_SEARCH_ROWS,
 ) -> Table:
     """Read the rows under the first line that names one of `key_columns`. Known columns may be in any case."""
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
@@ -62,7 +80,7 @@ def read_table(
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit for a table.")
     read = _read_workbook if path.suffix.lower() == ".xlsx" else _read_csv
-    separator, lines, top = read(path, key_columns, known_columns, max_rows)
+    separator, lines, top = read(path, _Header(key_columns, known_columns, searched_rows), max_rows)
     header = [_header_name(cell, known_columns) for cell in lines[top]]
     problems = [f"the column {name!r} appears twice" for name in known_columns if header.count(name) > 1]
     for place, name in enumerate(header):  # so that --target never takes the wrong one of two
@@ -84,7 +102,13 @@ def read_table(
             rows.append((number, named))
     if len(rows) > max_rows:
         raise _too_long(path, max_rows)
-    return Table(separator, [name for name in header if name], rows, problems)
+    return Table(
+        separator,
+        [name for name in header if name],
+        rows,
+        problems,
+        [list(map(_cleaned, line)) for line in lines[:top]],
+    )
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -108,15 +132,15 @@ def _cleaned(cell: str) -> str:
     return unescaped((cell if cell.isascii() else cell.translate(INVISIBLE)).strip("\0").strip())
 
 
-def _read_csv(path: Path, keys: Collection[str], known: Collection[str], max_rows: int) -> tuple[str, Lines, int]:
+def _read_csv(path: Path, header: _Header, max_rows: int) -> tuple[str, Lines, int]:
     """The separator, all lines split by it, and the header's place among them."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         if text.count("\n") > 2 * max(max_rows, MAX_ROWS):  # leaves room for a sheet's million empty rows
             raise _too_long(path, max_rows)
-        top_text = text[:1_000_000].split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
+        top_text = text[:1_000_000].split("\n", header.searched_rows)[: header.searched_rows]
         tops = {each: [line.replace('"', "").split(each) for line in top_text] for each in SEPARATORS}
-        separator = max(SEPARATORS, key=lambda each: _header(tops[each], keys, known))
+        separator = max(SEPARATORS, key=lambda each: header.best_line(tops[each]))
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
         lines = list(reader)
     except UnicodeDecodeError:
@@ -125,29 +149,22 @@ def _read_csv(path: Path, keys: Collection[str], known: Collection[str], max_row
         raise InputError(
             f"{path} is not a valid CSV file: {error}, by line {reader.line_num}. Look for a stray quotation mark."
         ) from None
-    if not (found := _header(lines, keys, known))[0]:
-        raise _no_header(path, keys)
+    if not (found := header.best_line(lines))[0]:
+        raise _no_header(path, header.keys)
     return separator, lines, -found[1]
 
 
-def _read_workbook(path: Path, keys: Collection[str], known: Collection[str], max_rows: int) -> tuple[str, Lines, int]:
-    sheets = {name: lines for name, lines in read_sheets(path).items() if _header(lines, keys, known)[0]}
+def _read_workbook(path: Path, header: _Header, max_rows: int) -> tuple[str, Lines, int]:
+    sheets = {name: lines for name, lines in read_sheets(path).items() if header.best_line(lines)[0]}
     if not sheets:
-        raise _no_header(path, keys)
+        raise _no_header(path, header.keys)
     if len(sheets) > 1:
         raise InputError(
             f"{path} has several sheets that could be meant: {', '.join(map(repr, sheets))}. "
             "Put all rows in one, or hide the others."
         )
     (lines,) = sheets.values()
-    return "", lines, -_header(lines, keys, known)[1]
-
-
-def _header(lines: Lines, keys: Collection[str], known: Collection[str]) -> tuple[int, int]:
-    """Of the line with a key column and the most known ones: their number, and its negated place."""
-    named = [{plain_spelling(_cleaned(cell)) for cell in line} for line in lines[:HEADER_SEARCH_ROWS]]
-    found = [(len(names.intersection(known)), -place) for place, names in enumerate(named) if names.intersection(keys)]
-    return max(found, default=(0, 0))
+    return "", lines, -header.best_line(lines)[1]
 
 
 def _header_name(cell: str, known_columns: Collection[str]) -> str:

@@ -11,18 +11,23 @@ from cache.view import CacheView
 from data_manifests import InputError
 from heads import distributed
 from heads.models import tasks_of
+from heads.prediction.timeline import Sliding
+from heads.prediction.timeline_scores import timeline_outcomes
 from heads.results.intervals import Metrics
 from heads.runs.description import best_of
 from heads.runs.evaluation import outcomes_on
 from heads.runs.folder import RunFolder
 from heads.runs.model import Model
 from heads.runs.run import Run, metrics_of
+from heads.runs.stretches import as_cut_by
+from heads.tasks.segments import SegmentsTask
 from heads.training.choices import Choices
 from heads.training.data_set import load_data_set
 from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.series import as_member, describe_series, train_series
 from heads.training.single import train_single
+from heads.training.stretches import with_stretches
 from heads.training.task_choice import task_for
 from heads.training.trials import combinations, run_trials
 from pipeline.hardware.devices import pick_device
@@ -98,6 +103,7 @@ def train(
     if out and (Path(out).is_file() or RunFolder(Path(out)).finished):
         raise RunFolder(Path(out)).taken()
 
+    request = with_stretches(request)
     trials = run_trials(request) if tries else []
     if trials:
         request = request.with_tried(best_of(trials[0]).options)
@@ -131,14 +137,29 @@ def evaluate(
     extract: bool = False,
     weights: Sequence[Path] = (),
     keep_outliers: bool = False,
+    threshold: float | None = None,
+    as_timeline: bool = False,
+    background: Sequence[str] = (),
+    window: float | None = None,
+    hop: float | None = None,
 ) -> Metrics:
-    """Score a finished run on a manifest, with the features that it was trained on. Nothing is fitted."""
+    """Score a finished run on a manifest, with the features that it was trained on. Nothing is fitted.
+
+    With `as_timeline`, a label head is slid over each video and scored against its `segments`.
+    """
     run = Run.load(run_path)
+    as_timeline = as_timeline or bool(window or hop)
+    if not as_timeline and (background or (threshold is not None and run.task.column != "segments")):
+        raise InputError("--threshold is for a segmenter or a --timeline, and --background for a --timeline.")
     outcomes = []
     for path in run.members or [run.path]:
         model = Model.load(path, device)
         model.use_weights(weights, view)
         log.info(f"Evaluating {path} on {model.device}")
-        own = outcomes_on(view, model, extract, keep_outliers)
+        model.move_threshold(threshold)
+        if as_timeline:
+            own = timeline_outcomes(view, model, Sliding.of(model, window, hop, background))
+        else:
+            own = outcomes_on(as_cut_by(model.description, view), model, extract, keep_outliers)
         outcomes += as_member(own, path, model.description.seed) if run.members else own
-    return metrics_of(run.description, outcomes)
+    return SegmentsTask.measure(outcomes) if as_timeline else metrics_of(run.description, outcomes)

@@ -248,3 +248,14 @@ def nearest_steps(times: np.ndarray, seconds: np.ndarray) -> np.ndarray:
 def middles(length: int, runs: int) -> np.ndarray:
     """The middle index of each of `runs` equal runs."""
     return (2 * np.arange(runs) + 1) * length // (2 * runs)
+
+
+def edges_between(times: np.ndarray) -> np.ndarray:
+    """Each moment belongs to the one of these (steps, 2) spans whose centre is nearest."""
+    centres = times.mean(axis=1)
+    return np.concatenate([times[0, :1], (centres[1:] + centres[:-1]) / 2, times[-1, 1:]]).round(6)
+
+
+def three_moments(start: float, end: float) -> np.ndarray:
+    """To picture a stretch by."""
+    return start + (end - start) * np.array([1, 3, 5]) / 6

@@ -11,16 +11,22 @@ import typer
 import heads.cli
 import pipeline.cli
 from data_manifests import read_manifest
+from data_manifests.annotations import read_segments
+from data_manifests.annotations.formats import WRITERS
+from data_manifests.segments import Segment
 from data_manifests.table import write_table
+from heads.tasks.segment_metrics import count_found
 from pipeline.extractors import EXTRACTORS
 from pipeline.video.base import View
-from tests.support import few_epochs, finish, start, succeed
+from tests.scenes import scene
+from tests.support import few_epochs, finish, start, succeed, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAMS = {"pipe": typer.main.get_command(pipeline.cli.app), "heads": typer.main.get_command(heads.cli.app)}
 SHAPES = {
     "i3d": {"features": (12,)},
+    "clips": {"features": (12,)},
     "swin": {"features": (12,)},
     "actors": {"features": (2, 6), "boxes": (2, 4), "valid": (2,), "verdicts": (7,)},
     "boxes": {"boxes": (2, 4), "valid": (2,)},
@@ -74,6 +80,7 @@ def tiny_networks(monkeypatch):
         monkeypatch.setattr(kind, "load", load)
         monkeypatch.setattr(kind, "weight_files", lambda self: [])
         monkeypatch.setattr(kind, "frame_view", lambda self, size: View((8, 8)))
+    monkeypatch.setattr(EXTRACTORS["clips"], "own_frames", None)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "your-videos.md"], ids=lambda page: page.name)
@@ -95,6 +102,21 @@ def test_the_walk_throughs_run(page, scenes_folder, tiny_networks):
         if " flow" in command:
             command += " --size 64x64"
         succeed(command)
+
+
+def test_the_walk_from_an_annotated_match_to_clips_runs(tiny_networks, monkeypatch):
+    monkeypatch.setattr("pipeline.search.words.vector_of_words", lambda *_: np.resize([2.0, -1, -1], 12))
+    rng = np.random.default_rng(0)
+    for path in map(Path, [*(f"matches/{number}.mp4" for number in range(4)), "saturday.mp4"]):
+        colours = rng.permutation([0, 1, 2, 1, 2, 1])
+        write_video(path, [frame for colour in colours for frame in scene(colour, 20, rng)])
+        fight = Segment(2.0 * colours.argmin(), 2.0 * colours.argmin() + 2, "fight")
+        if path.parent.name:
+            path.with_suffix(".xml").write_text(WRITERS[".xml"]([fight], path, path))
+    for command in commands_in(ROOT / "docs" / "events.md"):
+        succeed(command)
+    assert count_found([fight], read_segments(Path("saturday.eaf"))) == len(list(Path("clips").iterdir())) == 1
+    assert list(Path("candidates").iterdir()) and Path("runs/events/review.html").exists()
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -16,7 +16,7 @@ from data_manifests import InputError, read_manifest
 from data_manifests.table import plain_spelling, write_table
 from heads.tasks import segment_metrics
 from heads.tasks.score import spearman
-from heads.tasks.segment_metrics import EDIT, FIRST_HITS, RIGHT, SEGMENTS, runs_of
+from heads.tasks.segment_metrics import EDIT, FIRST_HITS, FOUND, RIGHT, SAID_EVENTS, SEGMENTS, TRUE_EVENTS, runs_of
 from pipeline import sampling
 from pipeline.sampling import TIME_TOLERANCE, Part
 from tests.runs import segments_of
@@ -167,6 +167,15 @@ def test_segment_metrics_are_bounded_perfect_on_the_truth_and_blind_to_the_rate(
     found, actions = segment_statistics(truth, guess, [0]), np.count_nonzero(runs_of(truth)[:, 2])
     assert 0 <= found[EDIT] <= 100 and found[EDIT] == segment_statistics(guess, truth, [0])[EDIT]
     assert (np.diff(found[FIRST_HITS:]) <= 0).all() and 2 * found[FIRST_HITS] <= found[SEGMENTS]
-    assert segment_statistics(truth, truth, [0]).tolist() == [len(rows), len(rows), 100, 2 * actions, *[actions] * 3]
+    assert segment_statistics(truth, truth, [0]).tolist() == [
+        len(rows),
+        len(rows),
+        100,
+        2 * actions,
+        *[actions] * 3,
+        0,
+        *[actions] * 3,
+    ]
     faster = segment_statistics(truth.repeat(rate), guess.repeat(rate), [0])
+    assert found[FOUND] <= min(found[TRUE_EVENTS], found[SAID_EVENTS])
     assert faster[RIGHT] == rate * found[RIGHT] and faster[EDIT:].tolist() == found[EDIT:].tolist()

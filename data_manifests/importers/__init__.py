@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from data_manifests import segments
+from data_manifests.annotations import Choice
 from data_manifests.errors import InputError, some
 from data_manifests.importers import (
     aqa7,
@@ -24,6 +25,8 @@ from data_manifests.importers import (
     volleyball,
 )
 from data_manifests.importers.base import Importer, Listing, Selection
+from data_manifests.importers.names import fill_from_paths, fill_splits
+from data_manifests.importers.pairing import pair_annotations
 from data_manifests.importers.sheet import join_sheet
 from data_manifests.manifest import default_id
 from data_manifests.table import write_table
@@ -52,6 +55,12 @@ def write_manifest(
     categories: Sequence[str] = (),
     table: Path | None = None,
     columns: Mapping[str, str] | None = None,
+    match: str | None = None,
+    split_lists: Mapping[str, str | Path] | None = None,
+    annotations: Path | None = None,
+    tiers: Sequence[str] = (),
+    labels: Sequence[str] = (),
+    annotation_fps: float | None = None,
 ) -> tuple[str, Listing]:
     """List the data set at `source` in `out`. Returns its format, given or recognised, and what was listed."""
     if format is not None and format.lower() not in IMPORTERS:
@@ -62,13 +71,28 @@ def write_manifest(
         raise InputError(
             f"{out} already exists and may hold your labels. Choose another file with --out, or delete it."
         )
-    if (columns and not table) or (table and (format or "folder").lower() != "folder"):
-        raise InputError("--column goes with --table, and --table with a plain folder of videos.")
-    format = "folder" if table else format
+    if annotations and not annotations.exists():
+        raise InputError(f"--annotations {annotations} does not exist.")
+    choice = Choice("+".join(tiers), "+".join(labels), str(annotation_fps or ""))
+    wants_annotations = bool(annotations) or choice != Choice()
+    is_plain = bool(table or match or split_lists or wants_annotations)
+    if (columns and not table) or (is_plain and (format or "folder").lower() != "folder"):
+        raise InputError(
+            "--column goes with --table, and --table with a plain folder of videos. "
+            "So do --match, --split-list and --annotations."
+        )
+    format = "folder" if is_plain else format
     format = format.lower() if format else next(name for name, each in IMPORTERS.items() if each.recognises(source))
     listing = _read(format, source, Selection(split, fps))
+    if match:
+        fill_from_paths(listing, source, match)
     if table:
         listing = join_sheet(listing, source, table, columns or {})
+    if split_lists:
+        fill_splits(listing, source, split_lists)
+    if wants_annotations or (format == "folder" and not table):
+        pair_annotations(listing, annotations or source, choice, wants_annotations)
+    listing.warnings[:0] = listing.found.omissions()
     if categories:
         listing.rows = _of_categories(listing.rows, categories)
     if (bare := [row["id"] for row in listing.rows if not row.get("video")]) and not listing.next_command:

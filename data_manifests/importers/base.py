@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_manifests.errors import InputError, count, some
-from data_manifests.media.finding import VIDEO_SUFFIXES
+from data_manifests.media.finding import VIDEO_SUFFIXES, Found
 from data_manifests.media.frame_folders import natural_order
 from data_manifests.pickles import read_pickle
 
@@ -20,6 +20,7 @@ class Listing:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     next_command: str | None = None
+    found: Found = field(default_factory=Found)  # in a plain folder
 
     def leave_out(self, reason: str, name: str) -> None:
         self.left_out.setdefault(reason, []).append(name)

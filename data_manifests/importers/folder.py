@@ -21,7 +21,7 @@ def read(folder: Path, selection: Selection) -> Listing:
     parents = [list(video.relative_to(folder).parts[:-1]) for video in videos]
     with_splits = all(parts and parts[0].lower() in SPLIT_SPELLINGS for parts in parents)
     listing = Listing(notes=["Fill in the `score` column to train a score head, or `label` for a label head."])
-    listing.warnings += found.omissions()
+    listing.found = found
     for video, parts in zip(videos, parents, strict=True):
         split = {"split": SPLIT_SPELLINGS[parts.pop(0).lower()]} if with_splits else {}
         listing.rows.append({"video": video, **split, "label": parts[0] if parts else "", "score": ""})

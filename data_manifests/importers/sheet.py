@@ -26,7 +26,7 @@ SPELLINGS: list[Callable[[str], str]] = [  # tried in turn, from the strictest
 def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str, str]) -> Listing:
     """`columns` gives the sheet's own header for some of the manifest's. A video without a row stays, unlabelled."""
     table = _read(path, columns)
-    finder = _Finder([row["video"] for row in listing.rows], folder)
+    finder = VideoFinder([row["video"] for row in listing.rows], folder)
     table = without_totals(path, table, ("video",), is_file=lambda name: bool(finder.find(name)))
     matched = []
     unmatched = []
@@ -44,7 +44,7 @@ def join_sheet(listing: Listing, folder: Path, path: Path, columns: Mapping[str,
     checked = parse_manifest(path, replace(table, rows=matched))
 
     of_folder = {row["video"].as_posix(): row for row in listing.rows}
-    joined = Listing(warnings=listing.warnings)
+    joined = Listing(warnings=listing.warnings, found=listing.found)
     in_sheet = dict.fromkeys(table.columns, "")
     for (_, cells), row in zip(matched, checked.rows, strict=True):
         own: dict[str, Any] = {
@@ -92,7 +92,7 @@ def _read(path: Path, columns: Mapping[str, str]) -> Table:
     return Table(table.separator, list(sources), rows, table.problems)
 
 
-class _Finder:
+class VideoFinder:
     """A name may be a video's path, or any ending of it that starts at a folder."""
 
     def __init__(self, videos: list[Path], folder: Path) -> None:

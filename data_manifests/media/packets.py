@@ -75,7 +75,7 @@ def field_pairing(stream: av.VideoStream) -> FieldPairing | None:
     return FieldPairing(context.extradata or b"") if context.name == "h264" else None
 
 
-def _may_jump(format: av.format.ContainerFormat) -> bool:
+def may_jump(format: av.format.ContainerFormat) -> bool:
     """Ogg has FFmpeg's flag too, but its long waits between pictures are real: Theora leaves out repeated frames."""
     return bool(format.flags & cast(int, av.format.Flags.ts_discont.value)) and format.name != "ogg"
 
@@ -88,7 +88,7 @@ def read_packets(
         tick=float(stream.time_base or 0),
         nominal_fps=float(stream.average_rate or stream.guessed_rate or FALLBACK_FPS),
         has_pts=container.format.name != "avi",
-        may_jump=_may_jump(container.format),
+        may_jump=may_jump(container.format),
     )
     stream.codec_context.thread_count = 1
     pairing = field_pairing(stream)

@@ -27,6 +27,15 @@ WeightsOption = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A backbone's weights, if they have moved. May be repeated.")
 ]
 OutOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write to a new file, in the format of its name.")]
+TimelineOption = Annotated[bool, typer.Option("--timeline", help="Slide a label head over the video.")]
+WindowOption = Annotated[float | None, typer.Option(help="Its seconds. [default: as a training clip]")]
+HopOption = Annotated[float | None, typer.Option(help="Seconds between its windows. [default: half of one]")]
+BackgroundOption = Annotated[
+    list[str] | None, typer.Option(metavar="LABEL", help="In a timeline, this label is no event. May be repeated.")
+]
+ThresholdOption = Annotated[
+    float | None, typer.Option(metavar="P", help="The probability that an event needs. [default: the run's own]")
+]
 
 
 class Format(StrEnum):

@@ -13,22 +13,32 @@ from data_manifests.numbers import parse_seconds
 from data_manifests.table import as_csv
 from heads.cli.common import (
     FORMAT_OF_SUFFIX,
+    BackgroundOption,
+    ExtractOption,
     Format,
+    HopOption,
     OutOption,
     RunArgument,
     RunCacheOption,
     RunManifestOption,
+    ThresholdOption,
+    TimelineOption,
     WeightsOption,
+    WindowOption,
     app,
     emit,
     format_for,
     print_answers,
     print_tables,
 )
+from pipeline.events.files import check_out, is_event_file
 from pipeline.terminal.commands import (
     CacheOption,
+    CutOption,
     DeviceOption,
+    EventsOutOption,
     JsonOption,
+    PadOption,
     RecordOption,
     exit_on_failures,
     reporting,
@@ -44,7 +54,11 @@ def predict(
     videos: Annotated[list[Path] | None, typer.Argument(help="Files, frame folders, folders, or one manifest.")] = None,
     as_json: JsonOption = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    out: OutOption = None,
+    out: EventsOutOption = None,
+    cut: CutOption = None,
+    pad: PadOption = 1.0,
+    threshold: ThresholdOption = None,
+    background: BackgroundOption = None,
     overlay: Annotated[Path | None, typer.Option(metavar="OUT.mp4", help="Draw the answer on the video.")] = None,
     category: Annotated[str | None, typer.Option(help="The type of event, as in training.")] = None,
     start: Annotated[str | None, typer.Option(metavar="TIME", help="Seconds, or a time such as 1:23.5.")] = None,
@@ -53,9 +67,9 @@ def predict(
     features: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]FILE", help="For a run that was trained on imported features.")
     ] = None,
-    timeline: Annotated[bool, typer.Option("--timeline", help="Slide a label head over the video.")] = False,
-    window: Annotated[float | None, typer.Option(help="Its seconds. [default: as a training clip]")] = None,
-    hop: Annotated[float | None, typer.Option(help="Seconds between its windows. [default: half of one]")] = None,
+    timeline: TimelineOption = False,
+    window: WindowOption = None,
+    hop: HopOption = None,
     weights: WeightsOption = None,
     manifest: Annotated[Path | None, typer.Option(help="Predict for its rows, in place of VIDEOS.")] = None,
     cache: CacheOption = DEFAULT_CACHE,
@@ -63,6 +77,9 @@ def predict(
     device: DeviceOption = None,
 ) -> None:
     """Give a run's answer for new videos. It extracts what the cache lacks."""
+    if out and not (as_json or csv):
+        check_out(out)
+    events_file, out = (out, None) if is_event_file(out) else (None, out)
     asked = Format.csv if csv else None
     format = format_for(Format.json if as_json else asked, out, (Format.csv, Format.json))
     from heads import prediction
@@ -80,6 +97,11 @@ def predict(
         window=window,
         hop=hop,
         overlay=overlay,
+        threshold=threshold,
+        background=background or [],
+        events_file=events_file,
+        cut=cut,
+        pad=pad,
         weights=weights or [],
         cache=cache,
         record=record,
@@ -95,6 +117,26 @@ def predict(
         for note in found.notes:
             log.info(note)
     exit_on_failures(found.manifest, found.failures)
+
+
+@app.command()
+@reporting
+def review(
+    run: RunArgument,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="A new file; the page goes beside it. [default: in RUN]")
+    ] = None,
+    extract: ExtractOption = False,
+    manifest: RunManifestOption = None,
+    cache: RunCacheOption = None,
+    record: RecordOption = None,
+    device: DeviceOption = None,
+) -> None:
+    """List likely wrong labels and scores, copies, unfamiliar videos, and the rows to label next."""
+    from heads.review import review
+
+    done = review(run, out, manifest=manifest, cache=cache, record=record, extract=extract, device=device)
+    print_tables(done.tables(), done.summary())
 
 
 @app.command("report")

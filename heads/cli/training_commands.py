@@ -14,11 +14,16 @@ from cache import DEFAULT_CACHE
 from data_manifests import DEFAULT_MANIFEST
 from data_manifests.options import parse_assignments
 from heads.cli.common import (
+    BackgroundOption,
     ExtractOption,
+    HopOption,
     RunArgument,
     RunCacheOption,
     RunManifestOption,
+    ThresholdOption,
+    TimelineOption,
     WeightsOption,
+    WindowOption,
     app,
     print_answers,
     print_tables,
@@ -47,7 +52,7 @@ KeepOutliersOption = Annotated[
 HEADS_HELP = (
     "auto chooses for you. Scores: kernel, goat, gdlt, usdl, core, tsa, action-net, ridge. "
     "Labels: kernel, flaming, dfwsgar, pool. "
-    "Segments: mstcn, asformer, asrf, sstda, per-row. Polygons: formation, per-patch."
+    "Segments: kernel, mstcn, asformer, asrf, sstda, per-row. Polygons: formation, per-patch."
 )
 
 
@@ -161,6 +166,11 @@ def evaluate(
     extract: ExtractOption = False,
     weights: WeightsOption = None,
     keep_outliers: KeepOutliersOption = False,
+    threshold: ThresholdOption = None,
+    timeline: TimelineOption = False,
+    background: BackgroundOption = None,
+    window: WindowOption = None,
+    hop: HopOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON at a terminal too.")] = False,
     device: DeviceOption = None,
 ) -> None:
@@ -174,13 +184,25 @@ def evaluate(
     manifest, cache = folder.locate(manifest, cache)
     log.info(f"Evaluating {run} on {manifest}, with the cache {cache}")
     view = open_view(manifest, cache, record)
-    start = partial(experiment.evaluate, run, view, device=device, weights=weights or [], keep_outliers=keep_outliers)
+    start = partial(
+        experiment.evaluate,
+        run,
+        view,
+        device=device,
+        weights=weights or [],
+        keep_outliers=keep_outliers,
+        threshold=threshold,
+        as_timeline=timeline,
+        background=background or [],
+        window=window,
+        hop=hop,
+    )
     metrics = _offering_to_extract(start, extract)
     if as_json or not is_at_terminal():
         print(json.dumps(metrics, indent=2))
         return
     head = folder.description.head
-    task = TASKS[folder.description.task]
+    task = TASKS["segments" if timeline or window or hop else folder.description.task]
     print_tables(task.tables(head, metrics), verdict_on(head, task, metrics))
 
 

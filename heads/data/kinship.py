@@ -96,17 +96,35 @@ class Kinship:
 
     def repeats(self, rows: Sequence[Row], sources: Mapping[str, Source]) -> list[tuple[Row, Row]]:
         """Pairs of rows that show the same stretch of footage."""
-        by_footage = defaultdict(list)
-        for row in rows:
-            for name in self.names_of(sources[row.id]):
-                by_footage[name.footage].append((name.extent, row))
         pairs = {}
-        for stretches in by_footage.values():
-            stretches.sort(key=lambda each: each[0])
+        for stretches in self._by_footage(rows, sources):
             for (extent, row), (next_extent, next_row) in itertools.pairwise(stretches):
                 if row is not next_row and _are_one_stretch(extent, next_extent):
                     pairs[frozenset([row.id, next_row.id])] = row, next_row
         return list(pairs.values())
+
+    def copies(self, rows: Sequence[Row], sources: Mapping[str, Source]) -> list[tuple[Row, Row]]:
+        """Pairs of rows that show the same stretch, or whose different files share some footage."""
+        pairs = {frozenset([a.id, b.id]): (a, b) for a, b in self.repeats(rows, sources)}
+        for stretches in self._by_footage(rows, sources):
+            longest = stretches[0]
+            for (start, end), row in stretches[1:]:
+                (_, until), other = longest
+                if start < until and sources[row.id].footage != sources[other.id].footage:
+                    pairs.setdefault(frozenset([other.id, row.id]), (other, row))
+                if end > until:
+                    longest = (start, end), row
+        return list(pairs.values())
+
+    def _by_footage(
+        self, rows: Sequence[Row], sources: Mapping[str, Source]
+    ) -> list[list[tuple[tuple[float, float], Row]]]:
+        """For each footage, the stretches that rows show of it, in order."""
+        by_footage = defaultdict(list)
+        for row in rows:
+            for name in self.names_of(sources[row.id]):
+                by_footage[name.footage].append((name.extent, row))
+        return [sorted(stretches, key=lambda each: each[0]) for stretches in by_footage.values()]
 
 
 def _are_one_stretch(a: tuple[float, float], b: tuple[float, float]) -> bool:

@@ -19,6 +19,7 @@ class UsedRow:
     truth_key: str | None = None  # a digest of all that its annotations say
     imports: dict[str, str] = field(default_factory=dict)  # by role, the source key of each imported input
     named_part: Source | None = None  # with imported features: its stretch of a video that is known only by name
+    stretch_of: str | None = None  # the id of the recording that the run cut it from
 
     @classmethod
     def of(cls, row: Row, target: Any, source: Source) -> "UsedRow":

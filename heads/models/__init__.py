@@ -23,6 +23,7 @@ from heads.models.segments.asformer import AsFormer
 from heads.models.segments.asrf import Asrf
 from heads.models.segments.mstcn import MsTcn
 from heads.models.segments.per_row import PerRow
+from heads.models.segments.smoothed import StepKernel
 from heads.models.segments.sstda import Sstda
 
 HEADS: dict[str, type[Head]] = {
@@ -44,6 +45,7 @@ HEADS: dict[str, type[Head]] = {
     "per-patch": PerPatch,
     "kernel/score": ScoreKernel,
     "kernel/label": LabelKernel,
+    "kernel/segments": StepKernel,
     "auto/score": ScoreAuto,
     "auto/label": LabelAuto,
     "auto/segments": SegmentsAuto,

@@ -7,7 +7,7 @@ networks together are the member.
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from heads.models.score.ridge import Ridge
 from heads.models.score.usdl import Usdl
 from heads.models.segments.asformer import AsFormer
 from heads.models.segments.mstcn import MsTcn
+from heads.models.segments.smoothed import StepKernel
 from heads.tasks import Task
 from heads.tasks.label import LabelTask
 from heads.tasks.score import ScoreTask
@@ -35,6 +36,7 @@ from heads.tasks.segments import SegmentSettings, SegmentsTask
 
 SHARES = 4  # weights are tried in quarters; finer ones would fit the noise
 VIDEOS_FOR_NETWORKS = range(100, 5000)  # with fewer they add nothing, and with more they take long
+FEWEST_FOR_SEGMENTERS = 10  # videos
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,12 @@ class Auto(Head):
             raise InputError("auto needs two training videos or more, so that it can leave one out.")
         best = min(trials, key=error)
         self.weights.copy_(torch.from_numpy(best))
-        self.left_out_predictions = None if self.task_type.answers_each_step else np.array(blended(best))
+        self.left_out_predictions = blended(best) if self.task_type.answers_each_step else np.array(blended(best))
         alone = {name: error(one) for name, one, ok in zip(self.members, np.eye(len(own)), usable, strict=True) if ok}
         chosen = ", ".join(f"{name} {weight:.0%}" for name, weight in zip(self.members, best, strict=True) if weight)
         tried = ", ".join(f"{name} {value:.4g}" for name, value in alone.items())
         result = f"on left-out training videos its {task.error_name} is {error(best):.4g}"
-        self._remarks = [f"auto chose {chosen}: {result}. Alone: {tried}."]
+        self._remarks = [f"auto chose {chosen}: {result}." + (f" Alone: {tried}." if len(alone) > 1 else "")]
 
     def remarks(self) -> list[str]:
         return self._remarks + [line for head, _ in self._chosen() for line in head.remarks()]
@@ -182,10 +184,15 @@ class LabelAuto(Auto):
 
 @dataclass(frozen=True)
 class SegmentsAutoSettings(AutoSettings, SegmentSettings):
-    members: str = with_default(AutoSettings, "members", "mstcn+asformer")
+    members: str = with_default(AutoSettings, "members", "kernel+mstcn+asformer")
+    train_on: Literal["train", "train+val"] = with_default(Training, "train_on", "train+val")  # recordings are few
 
 
 class SegmentsAuto(Auto):
     task_type = SegmentsTask
     settings_type = SegmentsAutoSettings
-    candidates: ClassVar = {"mstcn": MsTcn, "asformer": AsFormer}
+    candidates: ClassVar = {"kernel": StepKernel, "mstcn": MsTcn, "asformer": AsFormer}
+
+    @classmethod
+    def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
+        return {"members": "kernel"} if videos < FEWEST_FOR_SEGMENTERS else {}

@@ -78,7 +78,7 @@ class Head(nn.Module):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     prediction_batch: ClassVar[int] = 1  # of val videos, during training
     has_trained: Tensor  # 1 from the first step on, so that an untrained head can be exactly its linear start
-    left_out_predictions: np.ndarray | None = None  # for each training video, as if it had not been learnt from
+    left_out_predictions: Any = None  # `blendable` for each training video, as if it had not been learnt from
 
     def __init__(self, settings: Any, widths: Mapping[str, int]) -> None:
         """`widths` gives the last axis of each held input, and what the task adds."""

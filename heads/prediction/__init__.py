@@ -14,6 +14,7 @@ from cache.features import open_cache
 from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
 from data_manifests.errors import count
+from data_manifests.segments import Segment
 from heads.prediction import timeline
 from heads.prediction.supply import extract_missing, import_given
 from heads.prediction.videos import rows_named
@@ -23,6 +24,8 @@ from heads.runs import Run
 from heads.runs.leaks import refuse_changed_imports
 from heads.runs.model import Model
 from heads.runs.people import findings
+from pipeline.events import Event
+from pipeline.events.files import check_out, write_event_files
 from pipeline.video.reading import UnreadableRow
 
 log = logging.getLogger("groupact")
@@ -50,18 +53,38 @@ def predict(
     hop: float | None = None,
     as_timeline: bool = False,
     overlay: str | Path | None = None,
+    threshold: float | None = None,
+    background: Sequence[str] = (),
+    events_file: str | Path | None = None,
+    cut: str | Path | None = None,
+    pad: float = 1.0,
     weights: Sequence[str | Path] = (),
     cache: str | Path | None = None,
     record: str | None = None,
     device: str | None = None,
 ) -> Answers:
-    """`videos` are files, frame folders, folders of videos, or one manifest. What the cache lacks is extracted."""
+    """`videos` are files, frame folders, folders of videos, or one manifest. What the cache lacks is extracted.
+
+    `events_file` is a new .eaf, .xml or .vtt, and `cut` a folder for clips.
+    """
     run = _one_model(Run.load(run_path))
     model = Model.load(run.path, device)
     paths = [videos] if isinstance(videos, str | Path) else videos
     changes = {"category": category, "start": start, "end": end, "fps": fps}
     manifest = rows_named(list(map(Path, paths)), list(map(str, features)), changes)
-    sliding = timeline.Sliding.of(model, window, hop) if as_timeline or window or hop else None
+    model.move_threshold(threshold)
+    sliding = timeline.Sliding.of(model, window, hop, background) if as_timeline or window or hop else None
+    if background and not sliding:
+        raise InputError("--background is for a --timeline. A segmenter is given it in training.")
+    if (events_file or cut or threshold) and not sliding and model.task.column != "segments":
+        raise InputError("--cut, --threshold and such an --out need events: a segmenter, or a label head's --timeline.")
+    background = sliding.background if sliding else run.description.background
+    if events_file:
+        check_out(Path(events_file))
+    if cut:
+        from pipeline.events.clips import check_cut, cut_clips  # PyAV is slow to import
+
+        check_cut(Path(cut), pad, manifest)
     if overlay:
         from heads.prediction.overlay import check_overlay, write_overlay  # imports the drawing libraries
 
@@ -74,21 +97,39 @@ def predict(
         model.use_weights(list(map(Path, weights)), view)
         refuse_changed_imports(model.description, view)
         failures = import_given(view, model.features_read, list(map(str, features)))
-        parts, pieces = sliding.cut(view, failures) if sliding else (view, {row.id: [row] for row in manifest.rows})
+        parts, pieces = view, {row.id: [row] for row in manifest.rows}
+        if sliding:
+            parts, pieces = sliding.cut(view, manifest.rows, failures)
         answered = _answers(model, parts, failures, are_whole=not sliding)
         answers = {}
         for id, rows in pieces.items():
             if reason := next((failures[row.id] for row in rows if row.id in failures), None):
                 failures[id] = reason
             else:
-                answers[id] = timeline.joined(rows, [answered[row.id] for row in rows]) if sliding else answered[id]
+                answers[id] = sliding.joined(rows, [answered[row.id] for row in rows]) if sliding else answered[id]
         if run.description.training_range:
             _add_intervals(answers, manifest, run.margins())
         context, notes = _context(run, list(answers.values()))
         listed = [_named(manifest, row) | answers[row.id] | context for row in manifest.rows if row.id in answers]
         if overlay and listed:
-            write_overlay(Path(overlay), model, run.has_learnt, view, parts, pieces[manifest.rows[0].id], listed[0])
+            write_overlay(
+                Path(overlay), model, run.has_learnt, view, parts, pieces[manifest.rows[0].id], listed[0], background
+            )
+        if events_file:
+            answered_rows = [row for row in manifest.rows if row.id in answers]
+            write_event_files(Path(events_file), manifest, answered_rows, _events(manifest, answers, background))
+        if cut:
+            failures |= cut_clips(Path(cut), view, _events(manifest, answers, background), pad)
     return Answers(manifest, listed, {row.id: failures[row.id] for row in manifest.rows if row.id in failures}, notes)
+
+
+def _events(manifest: Manifest, answers: Mapping[str, Answer], background: Sequence[str]) -> list[Event]:
+    return [
+        Event(row, Segment.of(each))
+        for row in manifest.rows
+        for each in answers.get(row.id, {}).get("segments", [])
+        if each["label"] not in background
+    ]
 
 
 def _one_model(run: Run) -> Run:

@@ -2,9 +2,8 @@
 
 import bisect
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from fractions import Fraction
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -12,7 +11,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from scipy.optimize import linear_sum_assignment
 
-from cache.files import atomic_path
 from cache.view import CacheView
 from data_manifests import InputError, Manifest, Row
 from data_manifests.media.packets import open_container
@@ -25,14 +23,14 @@ from pipeline.pictures import drawing
 from pipeline.pictures.fonts import USUAL, runs_by_font
 from pipeline.pictures.people import TRAIL_SECONDS, with_tracks
 from pipeline.sampling import Part
-from pipeline.video.base import Size, View
+from pipeline.video.base import View
 from pipeline.video.reading import opened
+from pipeline.video.writing import encoder
 
 log = logging.getLogger("groupact")
 SIGNATURE = "groupact overlay"
 LONGER_SIDES = (640, 1280)  # large enough for text, and small enough to send
 BANNER, STRIP = 44, 36  # pixels below the picture
-TICK = Fraction(1, 90_000)
 SAME_PERSON = 0.3  # how far a box's corners may move between key frames, as a share of the frame
 DARK = "#141a22"
 TRACKS_READ = 20  # seconds at once
@@ -50,7 +48,14 @@ def check_overlay(path: Path, manifest: Manifest, labels: Sequence[str]) -> None
 
 
 def write_overlay(
-    path: Path, model: Model, has_learnt: bool, view: CacheView, parts: CacheView, pieces: Sequence[Row], answer: Answer
+    path: Path,
+    model: Model,
+    has_learnt: bool,
+    view: CacheView,
+    parts: CacheView,
+    pieces: Sequence[Row],
+    answer: Answer,
+    background: Sequence[str],
 ) -> None:
     """`view` has the one video. `parts` has its `pieces`, which are a timeline's windows or else the video itself."""
     centres = np.array([(piece.start + (piece.end or 0)) / 2 for piece in pieces])
@@ -60,7 +65,8 @@ def write_overlay(
     with opened(view, view.manifest.rows[0]) as (video, part):
         factor = np.clip(max(video.size), *LONGER_SIDES) / max(video.size)
         height, width = (max(2, 2 * round(side * factor / 2)) for side in video.size)
-        with _encoder(path, (height + BANNER + STRIP, width), part) as add:
+        source = view.manifest.video_path(view.manifest.rows[0])
+        with encoder(path, (height + BANNER + STRIP, width), source, part, SIGNATURE) as add:
             for number, rendered in video.frames({(shown := View((height, width))): part.numbers}):
                 seconds = video.edges[number : number + 2].mean()
                 if (piece := pieces[bisect.bisect(borders, seconds)]) is not current:
@@ -68,13 +74,13 @@ def write_overlay(
                     examples = model.new_examples(parts, [piece], extract=True)
                     moment = answer["windows"][pieces.index(piece)] if "windows" in answer else answer
                     explanation = explain(model, parts, piece, examples, has_learnt and not moment["unfamiliar"])
-                    footer = _Footer(model, answer, moment, explanation, part, width)
+                    footer = _Footer(model, answer, moment, explanation, part, width, background)
                     tracks_until = -np.inf
                 if explanation.tracks and seconds > tracks_until:
                     tracks_until = seconds + TRACKS_READ
                     tracks = TrackTable.between(explanation.tracks, seconds - TRAIL_SECONDS - 1, tracks_until + 1)
                 frame = _marked(rendered[shown], explanation, tracks, answer, video.edges[number : number + 2])
-                add(np.vstack([frame, footer.at(seconds)]), video.edges[number : number + 2].clip(part.start, part.end))
+                add(np.vstack([frame, footer.at(seconds)]), number)
     log.info(f"Wrote {path}")
 
 
@@ -82,35 +88,6 @@ def _is_overlay(path: Path) -> bool:
     with suppress(av.FFmpegError), open_container(path) as container:
         return container.metadata.get("comment") == SIGNATURE
     return False
-
-
-@contextmanager
-def _encoder(path: Path, size: Size, part: Part) -> Iterator[Callable[[np.ndarray, np.ndarray], None]]:
-    """Gives a function that adds a frame with its start and end, so that a variable rate stays as it is."""
-    rate = Fraction(len(part.numbers) / (part.end - part.start)).limit_denominator(1001)
-    with atomic_path(path) as temporary, av.open(str(temporary), "w", "mp4", {"movflags": "+faststart"}) as container:
-        container.metadata["comment"] = SIGNATURE
-        stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "22", "bf": "0"})
-        assert isinstance(stream, av.VideoStream)
-        context = stream.codec_context
-        context.height, context.width = size
-        context.pix_fmt = "yuv420p"
-        context.time_base = TICK
-        context.colorspace = context.color_primaries = context.color_trc = 1  # BT.709
-        last = -1
-
-        def add(pixels: np.ndarray, span: np.ndarray) -> None:
-            nonlocal last
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
-                format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
-            )
-            last = max(last + 1, round((span[0] - part.start) / TICK))
-            frame.pts = last
-            frame.time_base = TICK
-            container.mux(stream.encode(frame))
-
-        yield add
-        container.mux(stream.encode())
 
 
 def _marked(
@@ -151,11 +128,20 @@ class _Footer:
     """A line of text, and under it the whole video as a strip with a playhead."""
 
     def __init__(
-        self, model: Model, answer: Answer, moment: Answer, explanation: Explanation, part: Part, width: int
+        self,
+        model: Model,
+        answer: Answer,
+        moment: Answer,
+        explanation: Explanation,
+        part: Part,
+        width: int,
+        background: Sequence[str],
     ) -> None:
         """`moment` is a timeline's answer for the window on screen, or else `answer` again."""
         self._moment = moment
         self._part = part
+        self._background = background
+        self._segments = answer.get("segments", [])
         self._width = width
         self._starts = [each["start"] for each in answer.get("segments", [])]
         self._colours = drawing.class_colours(model.description.labels, model.description.background)
@@ -164,7 +150,8 @@ class _Footer:
         draw = ImageDraw.Draw(strip)
         self._caption = ""
         for each in answer.get("segments", []):
-            draw.rectangle((self._x(each["start"]), 4, self._x(each["end"]), STRIP), self._colours[each["label"]])
+            if each["label"] not in background:
+                draw.rectangle((self._x(each["start"]), 4, self._x(each["end"]), STRIP), self._colours[each["label"]])
         self._breaks = answer.get("out_of_formation", [])
         if not self._starts and explanation.off_formation:
             self._caption = "distance from formation"
@@ -203,9 +190,12 @@ class _Footer:
         answer = self._moment
         if answer["unfamiliar"]:
             return "unfamiliar footage", drawing.GREY
-        if "segments" in answer:
-            label = answer["segments"][max(0, bisect.bisect(self._starts, seconds) - 1)]["label"]
-            return label, self._colours[label]
+        if self._segments:
+            label = self._segments[max(0, bisect.bisect(self._starts, seconds) - 1)]["label"]
+            if label in self._background:
+                return "", DARK
+            probability = f"  {answer['probabilities'][label]:.0%}" if "probabilities" in answer else ""
+            return label + probability, self._colours[label]
         if "label" in answer:
             return f"{answer['label']}  {max(answer['probabilities'].values()):.0%}", self._colours[answer["label"]]
         if "score" in answer:

@@ -1,6 +1,5 @@
 """A label head slid over a long video."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +8,13 @@ import numpy as np
 
 from cache.view import CacheView
 from data_manifests import InputError, Row
+from data_manifests.segments import BACKGROUND
 from heads.results.outcomes import Answer
 from heads.runs.model import Model
-from pipeline.sampling import TIME_TOLERANCE
+from heads.tasks.classes import Classes, listed
+from heads.tasks.events import EventRule, Steps
+from heads.tasks.segment_metrics import runs_of
+from pipeline.sampling import TIME_TOLERANCE, edges_between
 from pipeline.video.reading import UnreadableRow, opened
 
 SHORTEST_SECONDS = 0.04
@@ -22,9 +25,11 @@ MOST_WINDOWS = 100_000
 class Sliding:
     window: float  # seconds
     hop: float
+    background: list[str]  # of the head's classes
+    rule: EventRule
 
     @classmethod
-    def of(cls, model: Model, window: float | None, hop: float | None) -> "Sliding":
+    def of(cls, model: Model, window: float | None, hop: float | None, background: Sequence[str] = ()) -> "Sliding":
         """By default a window is as long as a training clip, and overlaps the next by half."""
         if model.task.column != "label":
             raise InputError("--timeline, --window and --hop are for label heads. A segmenter always gives a timeline.")
@@ -34,18 +39,26 @@ class Sliding:
         hop = window / 2 if hop is None else hop
         if not SHORTEST_SECONDS / 2 <= hop <= window < math.inf:
             raise InputError(f"--window must be at least {SHORTEST_SECONDS} s, and --hop at most as long as it.")
-        return cls(window, hop)
+        classes = Classes(model.description.labels)
+        if unknown := [name for name in background if classes.number(name) is None]:
+            raise InputError(f"--background {unknown[0]}: the run has no such label. It has {listed(classes.names)}.")
+        named = [classes.spelling(name) for name in [*background, BACKGROUND] if classes.number(name) is not None]
+        if model.rule.threshold is not None and not named:
+            raise InputError("--threshold needs --background LABEL: the class that means that nothing happens.")
+        return cls(window, hop, list(dict.fromkeys(named)), model.rule)
 
-    def cut(self, view: CacheView, failures: dict[str, str]) -> tuple[CacheView, dict[str, list[Row]]]:
+    def cut(
+        self, view: CacheView, rows: Sequence[Row], failures: dict[str, str]
+    ) -> tuple[CacheView, dict[str, list[Row]]]:
         """A view of all windows, and each video's own. Adds to `failures`."""
         windows = {}
-        for row in view.manifest.rows:
+        for row in rows:
             try:
                 with opened(view, row) as (_, part):
                     windows[row.id] = self._windows(row, part.end)
             except InputError as error:
                 failures[row.id] = error.reason if isinstance(error, UnreadableRow) else str(error)
-        manifest = replace(view.manifest, rows=[each for rows in windows.values() for each in rows], is_file=False)
+        manifest = replace(view.manifest, rows=[each for own in windows.values() for each in own], is_file=False)
         return CacheView(manifest, view.cache), windows
 
     def _windows(self, row: Row, end: float) -> list[Row]:
@@ -59,23 +72,30 @@ class Sliding:
             for start in starts
         ]
 
+    def steps(self, windows: Sequence[Row], answers: Sequence[Answer]) -> Steps:
+        """Each moment goes by the window whose centre is nearest. An unfamiliar one is background, if there is any."""
+        spans = np.array([[row.start, row.end] for row in windows], float)
+        answers = _with_doubtful_neighbours(spans, answers)
+        names = list(answers[0]["probabilities"])
+        probabilities = np.array([list(each["probabilities"].values()) for each in answers])
+        background = [names.index(name) for name in self.background]
+        if background:
+            probabilities[[each["unfamiliar"] for each in answers]] = np.eye(len(names))[background[0]]
+        return Steps(probabilities, edges_between(spans), names, background)
 
-def joined(windows: Sequence[Row], answers: Sequence[Answer]) -> Answer:
-    """Each moment takes the label of the window whose centre is nearest. An unfamiliar one gives no segment."""
-    spans = np.array([[row.start, row.end] for row in windows], float)
-    centres = spans.mean(axis=1)
-    edges = np.concatenate([spans[0, :1], (centres[1:] + centres[:-1]) / 2, spans[-1, 1:]]).round(6)
-    answers = _with_doubtful_neighbours(spans, answers)
-    labels = [None if answer["unfamiliar"] else answer["label"] for answer in answers]
-    segments = []
-    for label, run in itertools.groupby(range(len(answers)), labels.__getitem__):
-        places = list(run)
-        if label is not None:
-            probability = round(float(np.mean([answers[place]["probabilities"][label] for place in places])), 6)
-            span = {"start": float(edges[places[0]]), "end": float(edges[places[-1] + 1])}
-            segments.append(span | {"label": label, "probability": probability})
-    listed = [{"start": row.start, "end": row.end, **answer} for row, answer in zip(windows, answers, strict=True)]
-    return {"segments": segments, "windows": listed, "unfamiliar": not segments}
+    def joined(self, windows: Sequence[Row], answers: Sequence[Answer]) -> Answer:
+        """An unfamiliar window gives no segment."""
+        steps = self.steps(windows, answers)
+        answers = _with_doubtful_neighbours(np.array([[row.start, row.end] for row in windows], float), answers)
+        classes = np.where([each["unfamiliar"] for each in answers], -1, steps.classes(self.rule))
+        segments = []
+        for first, stop, label in runs_of(classes):
+            if label >= 0:
+                probability = round(float(steps.probabilities[first:stop, label].mean()), 6)
+                span = {"start": float(steps.edges[first]), "end": float(steps.edges[stop])}
+                segments.append(span | {"label": steps.names[label], "probability": probability})
+        timed = [{"start": row.start, "end": row.end, **answer} for row, answer in zip(windows, answers, strict=True)]
+        return {"segments": segments, "windows": timed, "unfamiliar": not segments}
 
 
 def _with_doubtful_neighbours(spans: np.ndarray, answers: Sequence[Answer]) -> list[Answer]:

@@ -16,8 +16,9 @@ from heads.runs import Run
 from heads.runs.folder import RunFolder
 from heads.runs.leaks import refuse_changed_imports
 from heads.runs.model import Model
+from heads.runs.stretches import as_cut_by
 
-__all__ = ["ReportMaterial", "remake_report", "write_report"]
+__all__ = ["ReportMaterial", "remake_report", "write_page", "write_report"]
 
 log = logging.getLogger("groupact")
 SECTIONS = {"score": score, "label": label, "segments": segments, "polygons": polygons}  # each has a template too
@@ -34,12 +35,15 @@ def write_report(run: Run, material: ReportMaterial) -> Path:
         first_seed = [each for each in outcomes if each.seed == outcomes[0].seed]
         context["task"] = SECTIONS[run.task.column].context(run, run.metrics[split], first_seed, material)
     context["rests_on"] = measures.context(run, material)
+    write_page(run.report, "report.html", context | {"left_out": material.left_out})
+    return run.report
+
+
+def write_page(path: Path, template: str, context: dict[str, Any]) -> None:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    page = pages.get_template("report.html").render(context, left_out=material.left_out)
-    write_bytes(run.report, page.encode(errors="replace"))
-    return run.report
+    write_bytes(path, pages.get_template(template).render(context).encode(errors="replace"))
 
 
 def remake_report(
@@ -53,7 +57,7 @@ def remake_report(
     run = Run.load(run_path)
     material = ReportMaterial(None)
     try:
-        view = open_view(*RunFolder(run.path).locate(manifest, cache), record)
+        view = as_cut_by(run.description, open_view(*RunFolder(run.path).locate(manifest, cache), record))
         material = ReportMaterial(view)
         if not run.members:
             model = Model.load(run.path, device)

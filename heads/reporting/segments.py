@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from data_manifests.segments import Segment, labels_at
+from data_manifests.segments import Segment, labels_at, widened
+from heads.reporting import events
 from heads.reporting.material import THUMBNAIL_SIDE, ReportMaterial, jpeg_uri
 from heads.results.intervals import Metrics
 from heads.results.outcomes import Outcome
@@ -29,12 +30,13 @@ def context(run: Run, metrics: Metrics, outcomes: Sequence[Outcome], material: R
         "colours": drawing.class_colours(labels, run.description.background),
         "timelines": [_timeline(each, material if place < WORST else None) for place, each in enumerate(chosen)],
         "videos": len(outcomes),
+        "events": events.context(metrics, outcomes, run.description.background, material),
     }
 
 
 def _timeline(outcome: Outcome, material: ReportMaterial | None) -> dict[str, Any]:
     """Each bar's parts have their left end and width, in percent."""
-    true, said = ([Segment(**each) for each in parts] for parts in (outcome.truth, outcome.answer["segments"]))
+    true, said = (widened(list(map(Segment.of, parts))) for parts in (outcome.truth, outcome.answer["segments"]))
     start = said[0].start
     end = said[-1].end
     edges = np.linspace(start, end, STEPS + 1)

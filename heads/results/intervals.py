@@ -156,8 +156,12 @@ class Resampling:
         is_plain = units == len(once) and len({each.seed for each in outcomes}) == 1  # independent videos, one seed
         value, unbiased = estimate.value, (units / max(1, units - 1)) ** 0.5  # a sample understates the spread
 
+        if metric.scale == "error" and (estimate.draws == 0).any():  # as a count of rare mistakes can be
+            reach = widening * _student(units) * unbiased * _spread(estimate.draws)
+            return [max(0, value - reach), value + reach]
+
         if metric.scale == "error":
-            reach = widening * _student(units) * unbiased * _spread(np.log(estimate.draws.clip(min=1e-12)))
+            reach = widening * _student(units) * unbiased * _spread(np.log(estimate.draws))
             return [value * np.exp(-reach), value * np.exp(reach)]
 
         if metric.scale == "correlation":
@@ -176,7 +180,7 @@ class Resampling:
             worth = (trials or len(once)) * (Z_95 / _student(units)) ** 2
         else:
             worth = min(value * (100 - value) * (Z_95 / reach) ** 2, trials or np.inf)
-        return _wilson(value / 100, max(1, worth) / widening**2)
+        return wilson(value / 100, max(1, worth) / widening**2)
 
     def _fisher_spread(
         self, metric: Metric, estimate: Estimate, outcomes: Sequence[Outcome], is_plain: bool, unbiased: float
@@ -247,7 +251,7 @@ def _spread(values: np.ndarray) -> float:
     return float(finite.std(ddof=1)) if len(finite) > 1 else np.nan
 
 
-def _wilson(share: float, trials: float) -> list[float]:
+def wilson(share: float, trials: float) -> list[float]:
     pull = Z_95**2 / trials
     centre = share + pull / 2
     reach = np.sqrt(share * (1 - share) * pull + pull**2 / 4)

@@ -25,6 +25,7 @@ class Outcome:
     fold: int | None = None  # if it is in the part that cross-validation held out
     start_answer: Answer | None = None  # of the closed-form head that a network corrects
     start_statistics: list[float] | None = None
+    sweep: list[list[int]] | None = None  # the events found and claimed at each threshold
 
 
 def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:
@@ -32,7 +33,9 @@ def of_split(outcomes: Iterable[Outcome], split: str) -> list[Outcome]:
 
 
 def of_baseline(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    return [replace(each, answer=each.baseline_answer, statistics=each.baseline_statistics) for each in outcomes]
+    return [
+        replace(each, answer=each.baseline_answer, statistics=each.baseline_statistics, sweep=None) for each in outcomes
+    ]
 
 
 def of_start(outcomes: Iterable[Outcome]) -> list[Outcome]:

@@ -25,6 +25,9 @@ from heads.runs.description import Description
 from heads.runs.familiarity import Familiarity
 from heads.runs.folder import RunFolder
 from heads.runs.loading import RowLoader
+from heads.tasks.events import EventRule, Steps
+from heads.tasks.segment_metrics import runs_of
+from heads.tasks.segments import SegmentsTask
 from pipeline.hardware.devices import pick_device, working_on
 from pipeline.stages import with_weights
 
@@ -35,6 +38,7 @@ class Output:
 
     prediction: np.ndarray
     is_unfamiliar: bool  # for the most part
+    steps: Steps | None = None  # a segmenter's probabilities
 
 
 class Model(nn.Module):
@@ -53,6 +57,7 @@ class Model(nn.Module):
         self.baseline = baseline_type(baseline_type.settings_type(), widths)
         self.familiarity = Familiarity.from_arrays({})
         self.sketches: np.ndarray | None = None  # of each of the description's rows, to know their copies by
+        self.rule = self.baseline_rule = EventRule()  # of a segmenter
         self._guides = [guide]  # in a list, where it is not taken for a part of this model's weights
 
     @classmethod
@@ -66,11 +71,33 @@ class Model(nn.Module):
         training_set = folder.read_training_set()
         model.familiarity = Familiarity.from_arrays(training_set)
         model.sketches = training_set.get("sketches")
+        if "event_rules" in training_set:
+            model.rule, model.baseline_rule = map(EventRule.from_array, training_set["event_rules"])
         return model.to(model.device).eval()
 
     def save(self, folder: RunFolder) -> None:
         assert self.sketches is not None
-        folder.save_model(self, vars(self.familiarity) | {"sketches": self.sketches})
+        rules = np.stack([self.rule.as_array(), self.baseline_rule.as_array()])
+        folder.save_model(self, vars(self.familiarity) | {"sketches": self.sketches, "event_rules": rules})
+
+    def choose_rules(self, train: Sequence[Example], val: Sequence[Example]) -> None:
+        """A segmenter's, on val and on whatever left-out predictions it has of the training videos."""
+        if not isinstance(self.task, SegmentsTask):
+            return
+        rules = []
+        for head in (self.head, self.baseline):
+            held_out = list(zip(val, predict(head, val, self.device, method="blendable"), strict=True))
+            if head.left_out_predictions is not None:
+                held_out += zip(train, head.left_out_predictions, strict=True)
+            rules.append(self.task.rule_for(train, held_out))
+        self.rule, self.baseline_rule = rules
+
+    def move_threshold(self, threshold: float | None) -> None:
+        if threshold is None:
+            return
+        if not 0 < threshold <= 1:
+            raise InputError(f"--threshold {threshold:g} is a probability: give one above 0 and at most 1.")
+        self.rule = replace(self.rule, threshold=threshold)
 
     @property
     def guide(self) -> "Model | None":
@@ -131,9 +158,15 @@ class Model(nn.Module):
     def outputs(self, examples: Sequence[Example]) -> list[Output]:
         return self._outputs_of(self.head, examples)
 
+    def baseline_outputs(self, examples: Sequence[Example]) -> list[Output]:
+        return self._outputs_of(self.baseline, self._frameless(examples))
+
     def answer(self, video: Sequence[Example], outputs: Sequence[Output] | None = None) -> Answer:
         outputs = outputs or self.outputs(video)
         answer = self.task.answer(video, [each.prediction for each in outputs])
+        if self.rule.threshold is not None and (steps := outputs[0].steps):
+            for segment, (first, stop, label) in zip(answer["segments"], runs_of(outputs[0].prediction), strict=True):
+                segment["probability"] = round(float(steps.probabilities[first:stop, label].mean()), 4)
         return answer | {"unfamiliar": any(each.is_unfamiliar for each in outputs)}
 
     def outcomes(self, view: CacheView, examples: Sequence[Example], outputs: Sequence[Output]) -> list[Outcome]:
@@ -141,9 +174,8 @@ class Model(nn.Module):
         places = [place for place, each in enumerate(examples) if each.split != "train"]
         held_out = [examples[place] for place in places]
         outputs = [outputs[place] for place in places]
-        frameless = [replace(each, stream=None) for each in held_out] if self.needs.draw else held_out
-        linear = self._outputs_of(self.baseline, frameless)
-        starts = self._outputs_of(self.head.start, frameless) if self.head.start else []
+        linear = self.baseline_outputs(held_out)
+        starts = self._outputs_of(self.head.start, self._frameless(held_out)) if self.head.start else []
         start_of = dict(zip((each.id for each in held_out), starts, strict=False))
         in_fold = {row.id for row in self.description.rows_of("test")}
         outcomes = []
@@ -164,6 +196,8 @@ class Model(nn.Module):
                 unit=first.unit,
                 fold=self.description.fold if first.id in in_fold else None,
             )
+            if isinstance(self.task, SegmentsTask) and ours[0].steps:
+                outcome = replace(outcome, sweep=ours[0].steps.sweep(self.task.true_events(first), self.rule))
             if start := start_of.get(first.id):
                 statistics = self.task.statistics(video, [start.prediction])
                 outcome = replace(outcome, start_answer=self.answer(video, [start]), start_statistics=statistics)
@@ -181,11 +215,22 @@ class Model(nn.Module):
             features = self.head.embed({name: tensor.to(self.device) for name, tensor in batch.items()})  # type: ignore[operator]
         return {"features": features.cpu().numpy(), "times": times}
 
+    def _frameless(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """For the closed-form heads, which need no frames drawn."""
+        return [replace(each, stream=None) for each in examples] if self.needs.draw else examples
+
     def _outputs_of(self, head: Head, examples: Sequence[Example]) -> list[Output]:
         if not examples:
             return []
         flags = self.familiarity.unfamiliar(examples, self.task.answers_each_step)
-        return [
-            Output(self.task.withheld(prediction, own), bool(own.mean() > 0.5))
-            for prediction, own in zip(predict(head, examples, self.device), flags, strict=True)
-        ]
+        rule = self.rule if head is self.head else self.baseline_rule
+        predictions = predict(head, examples, self.device, method="blendable")
+        outputs = []
+        for example, prediction, own in zip(examples, predictions, flags, strict=True):
+            steps = None
+            if isinstance(self.task, SegmentsTask):
+                steps = self.task.steps(example, prediction)
+                steps.probabilities[own] = np.eye(len(steps.names))[self.task.blank]
+                prediction = steps.classes(rule)
+            outputs.append(Output(self.task.withheld(prediction, own), bool(own.mean() > 0.5), steps))
+        return outputs

@@ -15,7 +15,10 @@ def verdict_on(head: str, task: type[Task], metrics: Metrics) -> list[str]:
         return [NO_TEST]
     tested = "held-out" if "held_out_folds" in test else "test"
     if test["videos"] < MIN_VIDEOS_FOR_INTERVAL:
-        return [f"There are too few {tested} videos to judge by: it takes at least {MIN_VIDEOS_FOR_INTERVAL}."]
+        too_few = f"There are too few {tested} videos to judge by: it takes at least {MIN_VIDEOS_FOR_INTERVAL}."
+        if "events_found" not in test:
+            return [too_few]
+        return [*task.remarks(test), f"{too_few} The events' intervals say nothing of other recordings."]
     lines = [_main_result(head, task, test, tested), *task.remarks(test), *cautions(head, task, metrics)]
     if (added := f"{task.main_metric}_gain_of_network") in test:
         metric = task.metrics[task.main_metric]

@@ -4,13 +4,15 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at
+from data_manifests.segments import BACKGROUND, POINT_REACH, ROUNDING_SECONDS, Segment, labels_at, widened
 from data_manifests.table import plain_spelling
 from heads.results.intervals import Metric, ratio
 
 OVERLAPS = (10, 25, 50)  # percent
 ROUNDING = 1e-5  # of an overlap, since times have six decimals
-RIGHT, SECONDS, EDIT, SEGMENTS, FIRST_HITS = range(5)  # places in a statistics; SEGMENTS counts true and predicted ones
+EVENT_OVERLAP = 0.25
+# Places in a video's statistics. SEGMENTS counts true and predicted ones.
+RIGHT, SECONDS, EDIT, SEGMENTS, FOUND, TRUE_EVENTS, SAID_EVENTS, FALSE_ALARMS, FIRST_HITS = range(9)
 
 
 def runs_of(labels: np.ndarray) -> np.ndarray:
@@ -21,27 +23,23 @@ def runs_of(labels: np.ndarray) -> np.ndarray:
 
 def segment_statistics(truth: Sequence[Segment], answer: Sequence[Segment], background: Collection[str]) -> list[float]:
     """In continuous time, from the first start to the last end of either. What neither covers is background."""
+    true_events, said_events = events_among(truth, background), events_among(answer, background)
+    found = count_found(true_events, said_events)
+    counts = [found, len(true_events), len(said_events), len(said_events) - found]
+    truth = widened(truth)
     edges = np.unique([seconds for each in [*truth, *answer] for seconds in (each.start, each.end)])
     centres = (edges[1:] + edges[:-1]) / 2
     lengths = np.diff(edges)
     names = [plain_spelling(name) for name in [BACKGROUND, *(each.label for each in [*truth, *answer])]]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    left_out = set(map(plain_spelling, background))
 
     def at_centres(segments: Sequence[Segment]) -> np.ndarray:
         return labels_at([each._replace(label=plain_spelling(each.label)) for each in segments], centres)
 
     def actions(segments: Sequence[Segment]) -> np.ndarray:
-        """(actions, 3): start, end and label. Segments of one label that touch are one action."""
-        found: list[list[float]] = []
-        for start, end, label in segments:
-            if (name := plain_spelling(label)) in left_out:
-                continue
-            if found and found[-1][2] == numbers[name] and start <= found[-1][1] + ROUNDING_SECONDS:
-                found[-1][1] = end
-            else:
-                found.append([start, end, numbers[name]])
-        return np.array(found).reshape(-1, 3)
+        """(actions, 3): start, end and label."""
+        events = events_among(segments, background)
+        return np.array([[start, end, numbers[plain_spelling(label)]] for start, end, label in events]).reshape(-1, 3)
 
     right = lengths[at_centres(truth) == at_centres(answer)].sum()
     true = actions(truth)
@@ -54,7 +52,53 @@ def segment_statistics(truth: Sequence[Segment], answer: Sequence[Segment], back
         best, overlap = np.hstack([_best_overlaps(a, b) for a in np.array_split(ours, -(-len(ours) // 256))])
         # A prediction has only its best true segment to claim, and each of those is claimed once.
         hits += [len(set(best[overlap >= least / 100 - ROUNDING])) for least in OVERLAPS]
-    return list(map(float, [right, lengths.sum(), edit, len(true) + len(said), *hits]))
+    return list(map(float, [right, lengths.sum(), edit, len(true) + len(said), *counts, *hits]))
+
+
+def events_among(segments: Sequence[Segment], background: Collection[str]) -> list[Segment]:
+    """Without background. Stretches of one label that touch are one event."""
+    left_out = set(map(plain_spelling, background))
+    events: list[Segment] = []
+    for each in segments:
+        if (name := plain_spelling(each.label)) in left_out:
+            continue
+        if events and plain_spelling(events[-1].label) == name and each.start <= events[-1].end + ROUNDING_SECONDS:
+            events[-1] = events[-1]._replace(end=each.end)
+        else:
+            events.append(each)
+    return events
+
+
+def matches(true: Sequence[Segment], said: Sequence[Segment]) -> list[tuple[int, int]]:
+    """The places of true events and of the predictions that find them. Both are in order, and each is used once."""
+    pairs = []
+    used = set()
+    first = 0
+    for place, event in enumerate(true):
+        while first < len(said) and said[first].end < event.start - POINT_REACH:
+            first += 1
+        for other in range(first, len(said)):
+            if said[other].start > event.end + POINT_REACH:
+                break
+            if other not in used and _finds(said[other], event):
+                used.add(other)
+                pairs.append((place, other))
+                break
+    return pairs
+
+
+def count_found(true: Sequence[Segment], said: Sequence[Segment]) -> int:
+    return len(matches(true, said))
+
+
+def _finds(said: Segment, event: Segment) -> bool:
+    """One that is already known to lie within reach."""
+    if said.label != event.label and plain_spelling(said.label) != plain_spelling(event.label):
+        return False
+    if event.start == event.end:
+        return True
+    shared = min(said.end, event.end) - max(said.start, event.start)
+    return shared / (max(said.end, event.end) - min(said.start, event.start)) >= EVENT_OVERLAP - ROUNDING
 
 
 def _best_overlaps(said: np.ndarray, true: np.ndarray) -> np.ndarray:
@@ -88,4 +132,15 @@ METRICS = {
     ),
     "edit": Metric("edit", 1, ratio(EDIT, factor=1), "percent", "How well it gets the order of the actions."),
     **{f"f1_{least}": _f1(place, least) for place, least in enumerate(OVERLAPS)},
+}
+EVENT_METRICS = {
+    "event_recall": Metric(
+        "events found %", 1, ratio(FOUND, TRUE_EVENTS), "percent", "The share of the true events that it finds."
+    ),
+    "event_precision": Metric(
+        "event precision %", 1, ratio(FOUND, SAID_EVENTS), "percent", "The share of its events that are true ones."
+    ),
+    "false_alarms_per_hour": Metric(
+        "false alarms an hour", 1, ratio(FALSE_ALARMS, SECONDS, 3600), "error", "Its events that are no true ones."
+    ),
 }

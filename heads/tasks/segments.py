@@ -9,24 +9,29 @@ from typing import Any
 import numpy as np
 
 from data_manifests import InputError, Manifest, Row
+from data_manifests.annotations import segments_of
 from data_manifests.options import Options, option
-from data_manifests.segments import BACKGROUND, ROUNDING_SECONDS, Segment, labels_at, read_segments
+from data_manifests.segments import BACKGROUND, POINT_REACH, ROUNDING_SECONDS, Segment, labels_at, widened
 from heads.data.examples import Example
 from heads.data.loading import LoadedRow
 from heads.data.used_rows import UsedRow
-from heads.results.intervals import unweighted
-from heads.results.outcomes import Answer
+from heads.results.intervals import Metrics, Resampling, unweighted
+from heads.results.outcomes import Answer, Outcome
+from heads.results.wording import TextTable
 from heads.tasks import Predictions, Task
 from heads.tasks.classes import Classes, listed
-from heads.tasks.segment_metrics import METRICS, runs_of, segment_statistics
+from heads.tasks.event_counts import event_details, remark_on_events
+from heads.tasks.events import EventRule, Steps, best_rule
+from heads.tasks.segment_metrics import EVENT_METRICS, METRICS, events_among, runs_of, segment_statistics
 from pipeline.extractors import EXTRACTORS
 from pipeline.extractors.clips import ClipExtractor
-from pipeline.sampling import LATE_END_ALLOWED
+from pipeline.sampling import LATE_END_ALLOWED, edges_between
 from pipeline.stages import restore_stage
 
 log = logging.getLogger("groupact")
 DENSE_ENOUGH_F1 = 95
 ROWS_IN_A_SHORT_SEGMENT = 3
+RARE_EVENTS = 0.5  # take less than this share of the time
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class SegmentSettings(Options):
 class SegmentsTask(Task):
     column = "segments"
     baseline = "per-row"
-    metrics = METRICS
+    metrics = METRICS | EVENT_METRICS
     main_metric = "f1_50"
     error_name = "shortfall in accuracy, edit and F1@50"
     needs_clock = True
@@ -55,12 +60,13 @@ class SegmentsTask(Task):
                 f"--background {unknown[0]}: training has no such label. It has {listed(self.classes.names)}."
             )
         self.background = sorted({self.classes.number(name) or 0 for name in named})
+        self.blank = self.classes.number(BACKGROUND) or 0  # the class of what is no action
 
     @classmethod
     def truth_of(cls, manifest: Manifest, row: Row) -> list[Segment]:
-        segments = read_segments(manifest.file(str(row.segments)))
+        segments = segments_of(manifest, row)
         end = row.end or np.inf
-        inside = [each for each in segments if each.end > row.start and each.start < end]
+        inside = [each for each in segments if (each.end > row.start or each.start == row.start) and each.start < end]
         return [Segment(max(each.start, row.start), min(each.end, end), each.label) for each in inside]
 
     @classmethod
@@ -78,17 +84,17 @@ class SegmentsTask(Task):
         times = loaded.arrays["times"]
         segments = plain.truth or []
         centres = times.mean(axis=1)
+        reach = max(POINT_REACH, np.diff(centres).max(initial=0) / 2)  # so that every point in time has a row
         if segments and _ends_together(segments, times, loaded):
             centres = centres.clip(max=segments[-1].end - 1e-9)
-        names, places = np.unique(labels_at(segments, centres), return_inverse=True)
+        names, places = np.unique(labels_at(widened(segments, reach), centres), return_inverse=True)
         numbers = [self.classes.number(name) for name in names]
         target = np.array([-1 - place if known is None else known for place, known in enumerate(numbers)])[places]
         return [replace(plain, target=target)]
 
     def prediction_rows(self, example: Example, prediction: np.ndarray) -> list[list[Any]]:
         assert example.times is not None
-        centres = example.times.mean(axis=1)
-        edges = np.concatenate([example.times[0, :1], (centres[1:] + centres[:-1]) / 2, example.times[-1, 1:]]).round(6)
+        edges = edges_between(example.times)
         return [
             [float(edges[first]), float(edges[stop]), self.classes.names[int(label)]]
             for first, stop, label in runs_of(prediction)
@@ -105,8 +111,44 @@ class SegmentsTask(Task):
         answer = [Segment(*cells) for cells in self.prediction_rows(video[0], predictions[0])]
         return segment_statistics(video[0].truth, answer, self._background_names)
 
+    def steps(self, example: Example, said: np.ndarray) -> Steps:
+        """`said` has each row's probabilities, or only its class."""
+        assert example.times is not None
+        probabilities = said if said.ndim == 2 else np.eye(len(self.classes))[said.astype(int)]
+        return Steps(probabilities, edges_between(example.times), self.classes.names, self.background)
+
+    def true_events(self, example: Example) -> list[Segment]:
+        return events_among(example.truth, self._background_names)
+
+    def rule_for(self, train: Sequence[Example], held_out: Sequence[tuple[Example, np.ndarray]]) -> EventRule:
+        """Where actions fill most of the time, each row simply takes its likeliest class."""
+        targets = np.concatenate([np.asarray(each.target) for each in train])
+        if np.isin(targets, self.background, invert=True).mean() >= RARE_EVENTS:
+            return EventRule()
+        lengths = [event.end - event.start for each in train for event in widened(self.true_events(each))]
+        return best_rule([(self.steps(each, said), self.true_events(each)) for each, said in held_out], lengths)
+
+    @classmethod
+    def details(cls, outcomes: Sequence[Outcome], resampling: Resampling) -> Metrics:
+        resampled: Metrics = {}
+        for name, metric in EVENT_METRICS.items():
+            resampled |= resampling.measure(name, metric, outcomes)
+        return event_details(outcomes, resampled)
+
+    @classmethod
+    def tables(cls, head: str, metrics: Metrics) -> list[TextTable]:
+        """The events get a table of their own."""
+        if not (tables := super().tables(head, metrics)):
+            return []
+        first = -len(EVENT_METRICS)
+        return [[line[:first] for line in tables[0]], [line[:2] + line[first:] for line in tables[0]]]
+
+    @classmethod
+    def remarks(cls, test: Metrics) -> list[str]:
+        return [remark_on_events(test)]
+
     def withheld(self, prediction: np.ndarray, is_unfamiliar: np.ndarray) -> np.ndarray:
-        return np.where(is_unfamiliar, self.classes.number(BACKGROUND) or 0, prediction)
+        return np.where(is_unfamiliar, self.blank, prediction)
 
     def limits(self, train: Sequence[Example], loaded: LoadedRow) -> list[str]:
         """The best that a head can do is to give each row its target."""
@@ -117,7 +159,7 @@ class SegmentsTask(Task):
         actions = [
             each
             for example in train
-            for each in example.truth
+            for each in widened(example.truth)
             if self.classes.spelling(each.label) not in self._background_names
         ]
         short = float(np.percentile([each.end - each.start for each in actions], 5)) if actions else 1.0

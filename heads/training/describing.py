@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from cache.recipe import key_of
+from cache.stretches import StretchView
 from data_manifests import Row
 from heads.data.inputs import imports_of
 from heads.data.kinship import named_part_of
@@ -65,6 +66,7 @@ def _used(request: Request, data: DataSet, row: Row) -> UsedRow:
         truth_key=key_of(repr([truth, data.loaded[row.id].example.extra_target]), length=12),
         imports=imports_of(request.view, data.features, row.id),
         named_part=named_part_of(row) if data.features["backbone"].imported else None,
+        stretch_of=request.view.whole_ids.get(row.id) if isinstance(request.view, StretchView) else None,
     )
 
 

@@ -59,10 +59,14 @@ def fitted(
     with working_on(model.device):
         fit_parts(model, train, checkpoint)
         history = fit(model.head, model.task, train, val, model.settings, description.seed, model.device, checkpoint)
+        if checkpoint:
+            model.to(model.device).choose_rules(train, val)
     history.limits = limits
     if model.head.start:
         history.trust = float(model.head.get_buffer("trust"))
     history.remarks = model.head.remarks()
+    if model.rule.threshold is not None:
+        history.remarks.append(f"{model.rule} That did best on footage outside test that the model had not learnt.")
     return model, examples, history
 
 

@@ -39,6 +39,23 @@ def manifest_command(
     column: Annotated[
         list[str] | None, typer.Option(metavar="OURS=YOURS", help="Its header for a column, such as video=File.")
     ] = None,
+    match: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Fill columns from its named groups in each video's path.")
+    ] = None,
+    split_list: Annotated[
+        list[str] | None, typer.Option(metavar="SPLIT=FILE", help="A list of that split's videos. May be repeated.")
+    ] = None,
+    annotations: Annotated[
+        Path | None,
+        typer.Option(help="A file or folder from ELAN, BORIS, Sportscode or Label Studio. [default: SOURCE]"),
+    ] = None,
+    tier: Annotated[
+        list[str] | None, typer.Option(help="Keep only this tier, subject or observation. May be repeated.")
+    ] = None,
+    label: Annotated[list[str] | None, typer.Option(help="Keep only annotations so labelled. May be repeated.")] = None,
+    annotation_fps: Annotated[
+        float | None, typer.Option(min=0.001, max=1000, help="The frame rate of the Label Studio project.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="The file to write. [default: --manifest]")] = None,
     manifest: ManifestOption = DEFAULT_MANIFEST,
     cache: CacheOption = DEFAULT_CACHE,
@@ -47,7 +64,20 @@ def manifest_command(
     categories = [name.strip() for each in category or [] for name in each.split(",")]
     columns = parse_assignments(column or [], "--column")
     format, listing = write_manifest(
-        source, out or manifest, format, split=split, fps=fps, categories=categories, table=table, columns=columns
+        source,
+        out or manifest,
+        format,
+        split=split,
+        fps=fps,
+        categories=categories,
+        table=table,
+        columns=columns,
+        match=match,
+        split_lists=parse_assignments(split_list or [], "--split-list", "SPLIT=FILE"),
+        annotations=annotations,
+        tiers=tier or [],
+        labels=label or [],
+        annotation_fps=annotation_fps,
     )
     print(f"Wrote {out or manifest} with {count(len(listing.rows), 'video')}, read in the {format} layout.")
     for line in [*listing.omissions(), *listing.warnings]:

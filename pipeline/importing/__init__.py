@@ -17,8 +17,8 @@ from cache.recipe import Source
 from cache.store import FeatureSet, check_name
 from cache.view import CacheView
 from data_manifests import InputError, Row
+from data_manifests.annotations import segments_of
 from data_manifests.errors import bullet_list
-from data_manifests.segments import read_segments
 from pipeline.importing import layouts
 from pipeline.importing.files import loaders_of
 from pipeline.video.reading import UnreadableRow, opened
@@ -138,7 +138,7 @@ def _end_of(view: CacheView, row: Row) -> float:
     if row.id in view.sources.stamps:
         with opened(view, row) as (_, part):
             return part.end
-    segments = read_segments(view.manifest.file(row.segments)) if row.segments and not row.end else []
+    segments = segments_of(view.manifest, row) if row.segments and not row.end else []
     if (end := row.end or (segments[-1].end if segments else 0)) <= row.start:
         raise InputError("--spread needs its length, from the video, an `end` column or its segments")
     return end

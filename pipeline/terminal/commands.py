@@ -41,6 +41,12 @@ PluginOption = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE", help="First run this Python file, which adds your own head or extractor."),
 ]
+EventsOutOption = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="FILE", help="A new .csv or .json; for events also .eaf, .xml (Sportscode) or .vtt."),
+]
+CutOption = Annotated[Path | None, typer.Option("--cut", metavar="FOLDER", help="Write a clip of each event there.")]
+PadOption = Annotated[float, typer.Option("--pad", help="Seconds that a clip has before and after its event.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

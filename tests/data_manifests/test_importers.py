@@ -10,7 +10,7 @@ import scipy.io
 from PIL import Image
 
 from data_manifests import read_manifest
-from data_manifests.segments import read_segments
+from data_manifests.annotations import read_segments
 from pipeline.extraction import extract
 from tests.support import Numbers, numbered_frame, refuse, succeed, view_of, write_numbered
 

@@ -12,8 +12,9 @@ import openpyxl
 import pytest
 
 from data_manifests import InputError, read_manifest
+from data_manifests.annotations import read_segments
 from data_manifests.polygons import read_formations
-from data_manifests.segments import Segment, read_segments
+from data_manifests.segments import Segment
 from tests.support import refuse, succeed, view_of, write_manifest
 
 

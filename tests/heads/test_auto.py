@@ -95,7 +95,7 @@ def test_the_task_comes_from_the_manifest_and_is_never_guessed():
     import_rows(noise(), columns)
     refuse("heads train auto --backbone own", "score and label", "--task")
     refuse("heads train kernel --backbone own --target rank", "could be scores or classes")
-    refuse("heads train kernel --backbone own --task segments", "score, label")
+    refuse("heads train kernel --backbone own --task polygons", "score, label, segments")
     for number, (option, task) in enumerate(
         [("--task label", "label"), ("--target side", "label"), ("--target judge", "score")]
     ):

@@ -171,6 +171,7 @@ def test_two_processes_give_the_loss_and_gradients_of_one_with_the_same_total_ba
         *(line for line in Path("manifest.csv").read_text(encoding="utf-8").splitlines() if ",val," not in line),
     )
     command += " --manifest train.csv"
+    command += " --set trust=1"
     succeed(f"{command} --epochs 0 --out start")
     succeed(f"{command} --epochs 2 --out one")
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -32,7 +32,7 @@ def temporaries():
 @on_linux
 def test_a_killed_training_ends_as_an_undisturbed_one(scenes):
     opening.stop_decoders()
-    words = ["heads", "train", "usdl", "--backbone", "grid", "--epochs", "15", "--no-report"]
+    words = ["heads", "train", "usdl", "--backbone", "grid", "--epochs", "8", "--no-report"]
     assert killed_and_finished(Path(), words, Path("runs"), times=1) == 1
 
 

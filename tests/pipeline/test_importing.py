@@ -170,7 +170,7 @@ def test_logos_pickles_of_clips_maps_actors_and_boxes_train_goat():
     succeed(train)
 
 
-@pytest.mark.parametrize("head", ["usdl", "core"])
+@pytest.mark.parametrize("head", ["kernel", "usdl --epochs 10"])
 def test_judges_real_scores_are_learnt(shared, head):
     dives = f"--manifest {shared}/data/unlv_dive/manifest.csv"
     succeed(f"pipe import dive {shared}/data/unlv_dive/features.npz {dives}")

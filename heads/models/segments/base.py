@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from heads.tasks.segments import SegmentSettings, SegmentsTask
 STEPS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
 KEPT_CHANNELS = 32  # at least, under dropout: narrow features have no channels to spare
 BFLOAT16_FROM_ROWS = 256  # with fewer, a CPU spends more on the casts than it saves
+FEW_VIDEOS, EPOCHS_FOR_FEW = 8, 100
 PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "splice": 0.0}
 
 
@@ -68,6 +69,11 @@ class Segmenter(Head):
         if settings.guide == "none":
             return hold_steps(entries)
         return join_by_time(entries, LOGO_CLIPS) | hold_steps(entries)
+
+    @classmethod
+    def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
+        """Each video is one step, and with too few steps a network only ever answers background."""
+        return {"epochs": EPOCHS_FOR_FEW} if videos <= FEW_VIDEOS else {}
 
     @classmethod
     def fit_preset(cls, name: str, settings: SegmenterSettings, features: Mapping[str, FeatureSet]) -> Preset:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cache.arrays import Arrays
@@ -44,11 +45,24 @@ class PerRow(Head):
 
     def prepare(self, train: Sequence[Example]) -> None:
         step = -(-sum(len(each.inputs["rows"]) for each in train) // MAX_FITTED_ROWS)
-        rows = np.concatenate([each.inputs["rows"][::step] for each in train], dtype=np.float32)
+        seen = (self.seen(torch.from_numpy(each.inputs["rows"]).float()) for each in train)
+        rows = np.concatenate([each[::step].numpy().copy() for each in seen])
         labels = [np.asarray(each.target)[::step] for each in train]
         blocks = spread_over_steps(blocks_of(train), list(map(len, labels)))
         regress = partial(self.linear.fit, rows, sets=sets_of(train, "rows"))
-        self.calibration.fit(regress, np.concatenate(labels), blocks)
+        left_out = self.calibration.fit(regress, np.concatenate(labels), blocks)
+        by_video = np.split(left_out, np.cumsum(list(map(len, labels)))[:-1])
+        self.left_out_predictions = [
+            own[np.minimum((np.arange(len(each.inputs["rows"])) + step // 2) // step, len(own) - 1)]
+            for own, each in zip(by_video, train, strict=True)
+        ]
+
+    def seen(self, rows: Tensor) -> Tensor:
+        """What the classifier reads of one video's (rows, width)."""
+        return rows
+
+    def blendable(self, batch: Batch) -> Tensor:
+        return self.calibration(self.linear(self.seen(batch["rows"][0])[None])).softmax(-1)
 
     def predict(self, batch: Batch) -> Tensor:
-        return self.calibration(self.linear(batch["rows"])).argmax(-1)
+        return self.blendable(batch).argmax(-1)

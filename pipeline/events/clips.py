@@ -1,0 +1,66 @@
+"""A clip of each event: upright, at the video's own size, from and to the right frames, with its sound."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from cache.view import CacheView
+from data_manifests import InputError, Manifest
+from data_manifests.errors import count
+from data_manifests.progress import with_progress
+from pipeline.events import Event
+from pipeline.events.names import name_of_video, safe_name, unused
+from pipeline.sampling import Part
+from pipeline.video.base import View
+from pipeline.video.reading import UnreadableRow, opened
+from pipeline.video.writing import encoder
+
+log = logging.getLogger("groupact")
+
+
+def check_cut(folder: Path, pad: float, manifest: Manifest) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--cut {folder} is a file. Give it a folder.")
+    if not 0 <= pad < math.inf:
+        raise InputError(f"--pad {pad:g} must be a number of seconds, 0 or more.")
+    if not any(row.video for row in manifest.rows):
+        raise InputError("--cut needs the videos, and only features were named.")
+
+
+def cut_clips(
+    folder: Path, view: CacheView, events: Sequence[Event], pad: float, are_ranked: bool = False
+) -> dict[str, str]:
+    """No file is overwritten. Returns the failures by id."""
+    folder.mkdir(parents=True, exist_ok=True)
+    failures = {}
+    written = 0
+    for rank, event in with_progress(list(enumerate(events, 1)), "Cutting clips"):
+        words = [name_of_video(event.row), _clock(event.segment.start), safe_name(event.segment.label)]
+        if are_ranked:
+            words.insert(0, f"{rank:0{len(str(len(events)))}}")
+        try:
+            _cut(unused(folder / f"{'_'.join(words)}.mp4"), view, event, pad)
+            written += 1
+        except UnreadableRow as error:
+            failures[event.row.id] = f"no clip could be cut: {error.reason}"
+    log.info(f"Wrote {count(written, 'clip')} in {folder}")
+    return failures
+
+
+def _cut(path: Path, view: CacheView, event: Event, pad: float) -> None:
+    with opened(view, event.row) as (video, _):
+        last_start = video.edges[-2]
+        start = min(max(0.0, event.segment.start - pad), last_start)
+        numbers = Part(video.edges, start, event.segment.end + pad).numbers
+        part = Part(video.edges, *video.edges[[numbers[0], numbers[-1] + 1]])  # whole frames
+        height, width = (side + side % 2 for side in video.size)
+        shown = View((height, width))
+        with encoder(path, shown.size, view.manifest.video_path(event.row), part, "groupact clip") as add:
+            for number, rendered in video.frames({shown: numbers}):
+                add(rendered[shown], number)
+
+
+def _clock(seconds: float) -> str:
+    minutes, whole = divmod(int(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m{whole:02}s"
