@@ -66,32 +66,37 @@ class EntryWriter:
         self.rows += rows
 
     def commit(self) -> None:
-        # Through a Python file, a full disk is an ordinary OSError and no lock is taken.
         try:
-            with (
-                atomic_path(self._path, sweep=False) as temporary,
-                temporary.open("rb+") as raw,
-                h5py.File(raw, "w", libver=HDF5_FORMAT) as file,
-            ):
-                self._write(file)
+            self.write_to(self._path, 0)
         finally:
             self.discard()
+
+    def write_to(self, path: Path, first_row: int) -> None:
+        # Through a Python file, a full disk is an ordinary OSError and no lock is taken.
+        with (
+            atomic_path(path, sweep=False) as temporary,
+            temporary.open("rb+") as raw,
+            h5py.File(raw, "w", libver=HDF5_FORMAT) as file,
+        ):
+            self._write(file, first_row)
 
     def discard(self) -> None:
         for spool in self._spools.values():
             with suppress(OSError):  # on a full disk, closing fails as writing did
                 spool.close()
 
-    def _write(self, file: h5py.File) -> None:
+    def _write(self, file: h5py.File, first_row: int) -> None:
+        """It leaves each spool at its end, for more rows."""
+        rows = self.rows - first_row
         index = {}
         for name, (row_shape, dtype) in self._layouts.items():
             row_bytes = math.prod(row_shape) * dtype.itemsize
             block_rows = max(1, BLOCK_BYTES // row_bytes)
-            dataset = file.create_dataset(name, (self.rows, *row_shape), dtype)
+            dataset = file.create_dataset(name, (rows, *row_shape), dtype)
             spool = self._spools[name]
             checksums = []
-            spool.seek(0)
-            for first in range(0, self.rows, block_rows):
+            spool.seek(first_row * row_bytes)
+            for first in range(0, rows, block_rows):
                 block = spool.read(block_rows * row_bytes)
                 dataset[first : first + block_rows] = np.frombuffer(block, dtype).reshape(-1, *row_shape)
                 checksums.append(xxhash.xxh3_64_hexdigest(block))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ from cache.files import (
 from cache.identity.digests import Digests
 from cache.identity.fingerprints import Fingerprints
 from cache.recipe import IMPORT, Recipe, Source
+from cache.unfinished import Unfinished
 from data_manifests import InputError
 from data_manifests.errors import bullet_list
 
@@ -199,7 +201,7 @@ class Cache:
             write_bytes(self.entry_path(recipe, source).with_suffix(FAILED_SUFFIX), reason.encode(errors="replace"))
 
     def files_of(self, recipe: Recipe, keys: Set[str]) -> list[Path]:
-        """These sources' entries, with the marks and the abandoned temporary files beside them."""
+        """These sources' entries, with their marks, abandoned temporary files and unfinished pieces."""
         ours = {f"{key}{suffix}" for key in keys for suffix in SUFFIXES}
         folder = self._entries(recipe)
         files = []
@@ -208,6 +210,8 @@ class Cache:
             target = temporary["target"] if temporary else name
             if target in ours and not is_being_written(folder / name):
                 files.append(folder / name)
+        for key in keys & set(file_names(self._unfinished(recipe))):
+            files += (self._unfinished(recipe) / key).iterdir()
         return files
 
     def bytes_of(self, recipe: Recipe, keys: Set[str]) -> int:
@@ -220,6 +224,9 @@ class Cache:
 
     def writer(self, recipe: Recipe, source: Source) -> EntryWriter:
         return EntryWriter(self.entry_path(recipe, source), recipe, source)
+
+    def unfinished(self, recipe: Recipe, source: Source) -> Unfinished:
+        return Unfinished(self._unfinished(recipe) / source.key, recipe, source)
 
     def read(
         self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: StepChoice = slice(None)
@@ -253,6 +260,12 @@ class Cache:
                 if file.suffix != ENTRY_SUFFIX:
                     file.unlink()
         sweep_temporaries(self._entries(recipe))
+        for key in file_names(self._unfinished(recipe)):
+            if (self._entries(recipe) / f"{key}{ENTRY_SUFFIX}").exists():
+                shutil.rmtree(self._unfinished(recipe) / key, ignore_errors=True)
+
+    def _unfinished(self, recipe: Recipe) -> Path:
+        return self.root / "unfinished" / recipe.key
 
     def _entries(self, recipe: Recipe) -> Path:
         return self.root / "entries" / recipe.key

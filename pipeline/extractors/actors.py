@@ -34,12 +34,12 @@ PAPERS_ACTORS, MOST_PLAYERS = 8, 24
 
 
 def load_inception(extractor: Extractor, device: "torch.device") -> "ActorEncoder":
-    from pipeline.hardware.devices import pick_dtype
     from pipeline.networks.actor_encoder import ActorEncoder
     from pipeline.networks.checkpoints import Checkpoint
+    from pipeline.networks.precision import Formats
 
     checkpoint = Checkpoint.read(extractor.weight_files()[0], "Inception-v3")
-    return ActorEncoder(checkpoint, device, pick_dtype(device, extractor.precision))
+    return ActorEncoder(checkpoint, device, Formats.of(device, extractor.precision))
 
 
 @dataclass(frozen=True)

@@ -177,7 +177,7 @@ class Boxes(RegionExtractor, KeyFrameExtractor):
             from pipeline.networks.mmdet_detector import MmdetDetector
 
             return MmdetDetector(self._mmdet, self.weight_files()[0], self.model, device)
-        from pipeline.hardware.devices import pick_dtype
         from pipeline.networks.detector import PersonDetector
+        from pipeline.networks.precision import Formats
 
-        return PersonDetector(self.weight_files()[0].parent, self.model, device, pick_dtype(device, self.precision))
+        return PersonDetector(self.weight_files()[0].parent, self.model, device, Formats.of(device, self.precision))

@@ -96,8 +96,9 @@ class Flow(FrameExtractor):
     def _load_network(self, device: "torch.device") -> FlowEstimator:
         import torch
 
-        from pipeline.hardware.devices import pick_dtype, to_device
+        from pipeline.hardware.devices import to_device
         from pipeline.networks import checkpoints, flownet2, layers
+        from pipeline.networks.precision import Formats, lowered
 
         network: torch.nn.Module
         if self.model == "flownet2":
@@ -108,7 +109,7 @@ class Flow(FrameExtractor):
             from pipeline.networks.raft import Raft
 
             network = Raft(checkpoints.Checkpoint.read(self.weight_files()[0], self.model), self.model == "raft-small")
-        network.to(device, pick_dtype(device, self.precision))
+        network = lowered(network, device, Formats.of(device, self.precision))
         return lambda pairs: layers.flow_at_any_size(network, to_device(pairs, device)).cpu().numpy()
 
 

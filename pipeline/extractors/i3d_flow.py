@@ -51,11 +51,12 @@ class I3DFlow(ClipExtractor):
     def load(self, device: "torch.device") -> Compute:
         import torch.nn.functional as F
 
-        from pipeline.hardware.devices import pick_dtype, to_device
+        from pipeline.hardware.devices import to_device
         from pipeline.networks import checkpoints, i3d
+        from pipeline.networks.precision import Formats, lowered
 
         network = i3d.InceptionI3D(checkpoints.Checkpoint.read(self.weight_files()[0], "flow I3D"), channels=2)
-        network.to(device, pick_dtype(device, self.precision))
+        network = lowered(network, device, Formats.of(device, self.precision))
 
         def compute(batch: Batch) -> Arrays:
             vectors = to_device(batch.frames, device).float()  # (clips, frames, 2, H, W), in pixels a frame

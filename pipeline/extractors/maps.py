@@ -18,6 +18,8 @@ from pipeline.sampling import FramePasses, Frames, Sampling
 if TYPE_CHECKING:
     import torch
 
+    from pipeline.networks.precision import Formats
+
 RESNET18 = HubWeights(
     "timm/resnet18.a1_in1k",
     "491b427b45c94c7fb0e78b5474cc919aff584bbf",
@@ -86,10 +88,10 @@ class Maps(FrameExtractor):
     def load(self, device: "torch.device") -> Compute:
         import torch
 
-        from pipeline.hardware.devices import pick_dtype
+        from pipeline.networks.precision import Formats
 
         load = self._load_i3d if self.model == "i3d" else self._load_timm
-        network = load(device, pick_dtype(device, self.precision))
+        network = load(device, Formats.of(device, self.precision))
 
         def compute(batch: Batch) -> Arrays:
             maps = network(batch.frames)
@@ -98,18 +100,18 @@ class Maps(FrameExtractor):
 
         return compute
 
-    def _load_timm(self, device: "torch.device", dtype: "torch.dtype") -> Network:
+    def _load_timm(self, device: "torch.device", formats: "Formats") -> Network:
         from pipeline.networks import backbones, layers
 
         backbone = backbones.ImageBackbone(self.timm_name, self.frame_size, self.weight_files()[0])
-        network = backbone.frozen(self.stage, device, dtype)
+        network = backbone.frozen(self.stage, device, formats)
         normalise = layers.Normalise(backbone.mean, backbone.std, device)
         return lambda frames: network(normalise(frames[:, 0]).movedim(-1, 1))
 
-    def _load_i3d(self, device: "torch.device", dtype: "torch.dtype") -> Network:
+    def _load_i3d(self, device: "torch.device", formats: "Formats") -> Network:
         import torch.nn.functional as F
 
-        network, normalise = I3D(weights=self.weights).network(device, dtype)
+        network, normalise = I3D(weights=self.weights).network(device, formats)
         frames_per_row = FramePasses(self.frame_count).frames_per_row
 
         def rows_of(frames: np.ndarray) -> "torch.Tensor":

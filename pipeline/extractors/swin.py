@@ -51,14 +51,15 @@ class Swin(ClipExtractor):
         return [IMAGENET[self.model].fetch() if self.weights == "imagenet" else own_file(self.weights)]
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.hardware.devices import pick_dtype
         from pipeline.networks import checkpoints, layers, swin
+        from pipeline.networks.precision import Formats, lowered
 
-        dtype = pick_dtype(device, self.precision)
         checkpoint = checkpoints.Checkpoint.read(self.weight_files()[0], self.model)
         if checkpoint.take("patch_embed.proj.weight").dim() == 4:
             checkpoint = swin.inflate(checkpoint)
-        network = swin.VideoSwin(checkpoint, self.model).lower(dtype).to(device)
+        network = swin.VideoSwin(checkpoint, self.model)
+        exact = [network.embed, network.embed_norm]  # the norm magnifies the rounding errors of flat areas
+        network = lowered(network, device, Formats.of(device, self.precision), exact=exact)
         normalise = layers.Normalise(layers.IMAGENET_MEAN, layers.IMAGENET_STD, device)
 
         def compute(batch: Batch) -> Arrays:

@@ -119,19 +119,16 @@ class Clips(ClipExtractor):
         return [HubWeights(hub_repo(self.name)).fetch()]
 
     def load(self, device: "torch.device") -> Compute:
-        from pipeline.hardware.devices import autocast, pick_dtype
         from pipeline.networks import layers, zoos
-        from pipeline.networks.precision import safe_dtype
+        from pipeline.networks.precision import Formats, Trial, lowered, trial_picture
 
         model = zoos.LOADERS[self.zoo](self.name, self.weight_files()[-1], self.own_frames is not None)
-        model.network.eval().requires_grad_(False).to(device)
         normalise = layers.Normalise(model.mean, model.std, device)
-        wanted = pick_dtype(device, self.precision)
-        dtype = safe_dtype(model.network, model.embed, self.own_frames or 1, self.side, device, wanted)
+        trial = Trial(trial_picture((self.side, self.side)).repeat(1, self.own_frames or 1, 1, 1, 1))
+        model = lowered(model.eval().requires_grad_(False), device, Formats.of(device, self.precision), trial)
 
         def compute(batch: Batch) -> Arrays:
-            with autocast(device, dtype):
-                return {"features": half(model.embed(normalise(batch.frames).movedim(-1, 2)).float().cpu().numpy())}
+            return {"features": half(model(normalise(batch.frames).movedim(-1, 2)).float().cpu().numpy())}
 
         return compute
 

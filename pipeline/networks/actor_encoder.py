@@ -1,7 +1,5 @@
 """Actor features as in GOAT: two Inception-v3 maps, joined and cropped with RoIAlign."""
 
-from typing import cast
-
 import cv2
 import numpy as np
 import torch
@@ -12,7 +10,7 @@ from torchvision.ops import roi_align
 
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.layers import Normalise, fold_norms
-from pipeline.networks.precision import lowered
+from pipeline.networks.precision import Formats, Trial, lowered, trial_picture
 
 FINE_TAP, COARSE_TAP = "Mixed_5d", "Mixed_6e"  # 288 x 25 x 25 and 768 x 12 x 12 for a 224 x 224 frame
 CROP_CELLS = 5
@@ -23,7 +21,7 @@ STEM_MARGINS = (9, 10)  # pixels that the stem's unpadded layers take off before
 
 
 class ActorEncoder:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, formats: Formats) -> None:
         with torch.device("meta"):
             children = dict(InceptionV3(norm_eps=1e-3).named_children())
         names = list(children)[: list(children).index(COARSE_TAP) + 1]
@@ -31,7 +29,7 @@ class ActorEncoder:
             checkpoint.load_into(children[name], f"{name}.")
         layers = nn.Sequential(*(children[name] for name in names)).eval().requires_grad_(False)
         fold_norms(layers, torch.zeros(1, 3, 224, 224))
-        layers = cast(nn.Sequential, lowered(layers, device, dtype))
+        layers = lowered(layers, device, formats, Trial(trial_picture()))
         split = names.index(FINE_TAP) + 1
         self.to_fine = layers[:split]
         self.to_coarse = layers[split:]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from data_manifests import InputError
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.layers import fold_norms
-from pipeline.networks.precision import TEST_SIZE, lowered
+from pipeline.networks.precision import TEST_SIZE, Formats, Trial, lowered, trial_picture
 from pipeline.networks.resnets import fuse_resnets
 from pipeline.video.base import Size
 
@@ -45,7 +45,7 @@ class ImageBackbone:
             raise InputError(f"{self.name} has no stage {stage!r}. Its stages: {', '.join(self.stage_names)}.")
         return len(self.stage_names) - 1 if stage == "last" else self.stage_names.index(stage)
 
-    def frozen(self, stage: str, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    def frozen(self, stage: str, device: torch.device, formats: Formats) -> nn.Module:
         """The network up to a stage, for inference only."""
         stages = self.stages()
         last = self.index(stage)
@@ -53,7 +53,7 @@ class ImageBackbone:
         if any(timm.models.is_model_in_modules(self.name, [family]) for family in FOLDABLE_FAMILIES):
             fold_norms(network, torch.zeros(1, 3, 96, 96))
             fuse_resnets(network)
-        return lowered(network, device, dtype, self._fixed_size or TEST_SIZE)
+        return lowered(network, device, formats, Trial(trial_picture(self._fixed_size or TEST_SIZE)))
 
     def whole(self, output: int = -1) -> nn.Module:
         return _OneOutput(self._network, output, self.channels_last)

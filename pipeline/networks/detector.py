@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pipeline.networks.layers import Conv, Linear, Normalise, attention, fold_norms, is_plain
 from pipeline.networks.people import People, person_classes
+from pipeline.networks.precision import Formats, lowered
 from pipeline.networks.resnets import fuse_resnets
 from pipeline.networks.saved_models import load_saved_model
 
@@ -19,11 +20,11 @@ DETR_READS_16_BITS_FROM = re.compile(r"\bencoder\b.*\.([qkv]_proj|fc1)$")
 
 
 class PersonDetector:
-    def __init__(self, folder: Path, name: str, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, name: str, device: torch.device, formats: Formats) -> None:
         self.model, self.processor, _ = load_saved_model(folder, name, "AutoModelForObjectDetection")
         self.people = person_classes(self.model.config.id2label, name)
-        _speed_up(self.model, dtype)
-        self.model.to(device).requires_grad_(False)
+        _use_own_layers(self.model.requires_grad_(False))
+        self.model = lowered(self.model, device, formats, exact=_exact_modules(self.model))
         self.normalise = Normalise(*self.processor.statistics, device)
 
     def detect(self, frames: np.ndarray, threshold: float) -> list[People]:
@@ -41,31 +42,40 @@ class PersonDetector:
         ]
 
 
-def _speed_up(model: Any, dtype: torch.dtype) -> None:
-    """Run the convolutions and the linear layers over all cells, which are most of the work, in `dtype`.
-
-    So runs DETR's attention between the cells. The rest stays in float32: with all of DETR in bfloat16, small boxes
-    overlap their exact places by only 0.92.
-    """
+def _use_own_layers(model: Any) -> None:
     fold_norms(model, torch.zeros(1, 3, 256, 256))
     fuse_resnets(model)
-    if is_detr := model.config.model_type == "detr":
+    if _is_detr(model):
         transformers.AttentionInterface.register("unmasked", _unmasked_attention)
         model.set_attn_implementation({"": "unmasked"})
     for name, module in list(model.named_modules()):
         if type(module) is torch.nn.Conv2d and is_plain(module):
-            module = Conv(module.weight, module.bias, module.stride, module.padding)  # type: ignore[arg-type]
-            model.set_submodule(name, module)
+            model.set_submodule(name, Conv(module.weight, module.bias, module.stride, module.padding))  # type: ignore[arg-type]
         if type(module) is torch.nn.Linear:
-            module = Linear(module.weight, module.bias)
-            model.set_submodule(name, module)
+            model.set_submodule(name, Linear(module.weight, module.bias))
+
+
+def _exact_modules(model: Any) -> list[torch.nn.Module]:
+    """All but the convolutions and the linear layers over all cells, which are most of the work. They get float32.
+
+    With all of DETR in bfloat16, small boxes overlap their exact places by only 0.92.
+    """
+    exact = []
+    for name, module in model.named_modules():
         if isinstance(module, Conv) or (isinstance(module, Linear) and READS_EVERY_CELL.search(name)):
-            module.to(dtype)
             in_backbone = isinstance(module, Conv) and "backbone" in name.split(".")
-            if not in_backbone and not (is_detr and DETR_READS_16_BITS_FROM.search(name)):
+            if not in_backbone and not (_is_detr(model) and DETR_READS_16_BITS_FROM.search(name)):
                 module.register_forward_hook(lambda _, inputs, output: output.float())
-        elif list(module.parameters(recurse=False)):
+            continue
+        if list(module.parameters(recurse=False)):
             module.register_forward_pre_hook(lambda _, inputs: tuple(map(_as_float32, inputs)))
+        if not list(module.children()):
+            exact.append(module)
+    return exact
+
+
+def _is_detr(model: Any) -> bool:
+    return model.config.model_type == "detr"
 
 
 def _unmasked_attention(

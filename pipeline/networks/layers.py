@@ -1,6 +1,6 @@
 """Inference-only building blocks. The choice of kernel for each device is made here, and not in the networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, Literal
 
@@ -42,33 +42,33 @@ class Conv(nn.Module):
         self.layout = torch.channels_last_3d if axes == 3 else torch.channels_last
         self.stride = [stride] * axes if isinstance(stride, int) else list(stride)
         self.padding = [size // 2 for size in weight.shape[2:]] if padding is None else list(padding)
-        self._folded: tuple[int, int, int] | None = None  # the kernel's width, stride and padding along a row
+        self.folded: tuple[int, int, int] | None = None  # the kernel's width, stride and padding along a row
         if weight.shape[1] == 3 and weight.shape[-1] == 7:
-            self._folded = (7, self.stride[-1], self.padding[-1])
+            self.folded = (7, self.stride[-1], self.padding[-1])
             self.stride[-1] = 1
             self.padding[-1] = 0
             weight = F.pad(weight.movedim(1, -1).flatten(-2), (0, 1)).movedim(-1, 1)[..., None]
         self.register_buffer("weight", weight.detach())
         self.register_buffer("bias", None if bias is None else bias.detach())
         self.activation = activation
-        self._prepared: Tensor | None = None
+        self.prepared: Tensor | None = None
 
     def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:
         """`added` joins the result before the activation, and may be overwritten with it."""
         x = x.to(self.weight.dtype).contiguous(memory_format=self.layout)
-        x = _fold_rows(x, *self._folded) if self._folded else x
+        x = fold_rows(x, *self.folded) if self.folded else x
         if onednn.serves(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
-            if self._prepared is None:
-                self._prepared = onednn.pack_convolution(self.weight.contiguous(memory_format=self.layout), geometry, x)
+            if self.prepared is None:
+                self.prepared = onednn.pack_convolution(self.weight.contiguous(memory_format=self.layout), geometry, x)
             activation = (self.activation, [LEAKY_SLOPE] if self.activation == "leaky_relu" else [])
             if added is None:
-                return onednn.convolution(x, self._prepared, self.bias, geometry, activation)
+                return onednn.convolution(x, self.prepared, self.bias, geometry, activation)
             added = added.to(x.dtype).contiguous(memory_format=self.layout)
-            return onednn.add_convolution(added, x, self._prepared, self._bias_like(x), geometry, activation)
-        if self._prepared is None:
-            self._prepared = self.weight.contiguous(memory_format=self.layout)
-        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self._prepared, self._bias_like(x), self.stride, self.padding)
+            return onednn.add_convolution(added, x, self.prepared, self._bias_like(x), geometry, activation)
+        if self.prepared is None:
+            self.prepared = self.weight.contiguous(memory_format=self.layout)
+        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self.prepared, self._bias_like(x), self.stride, self.padding)
         x = x if added is None else x.add_(added)
         if self.activation == "leaky_relu":
             return F.leaky_relu_(x, LEAKY_SLOPE)
@@ -78,7 +78,7 @@ class Conv(nn.Module):
         return None if self.bias is None else self.bias.to(x.dtype)
 
 
-def _fold_rows(x: Tensor, taps: int, stride: int, padding: int) -> Tensor:
+def fold_rows(x: Tensor, taps: int, stride: int, padding: int) -> Tensor:
     """The pixels under a row of the kernel become one pixel's channels, and one more makes their number even.
 
     Three channels alone leave most of each vector instruction idle.
@@ -123,8 +123,7 @@ class MaxPool(nn.Module):
         self.padding = padding
 
     def forward(self, x: Tensor) -> Tensor:
-        # Non-negative floats sort as their bit patterns do, and integers compare several times faster.
-        bits = x.movedim(1, -1).view(torch.int16 if x.element_size() == 2 else torch.int32)
+        bits = bits_of(x.movedim(1, -1))
         for axis, (kernel, stride) in enumerate(zip(self.kernel, self.stride, strict=True), start=1):
             if kernel == 1:
                 continue
@@ -138,6 +137,22 @@ class MaxPool(nn.Module):
                 torch.maximum(covered, taps, out=covered)
             bits = pooled.movedim(0, axis)
         return bits.view(x.dtype).movedim(-1, 1)
+
+
+def bits_of(x: Tensor) -> Tensor:
+    """Non-negative floats sort as their bit patterns do, and integers compare several times faster."""
+    return x.view(torch.int16 if x.element_size() == 2 else torch.int32)
+
+
+def rounded_along_taps(weight: Tensor, rounded: Callable[[Tensor], Tensor]) -> Tensor:
+    """Each tap of a kernel hands its rounding error to the next, so that flat areas keep their response."""
+    taps = []
+    error = torch.zeros(())
+    for tap in weight.flatten(2).movedim(-1, 0).contiguous():
+        wanted = tap + error
+        taps.append(rounded(wanted))
+        error = wanted - taps[-1]
+    return torch.stack(taps, -1).view(weight.shape)
 
 
 def same_padding(size: int, kernel: int, stride: int) -> tuple[int, int]:

@@ -67,3 +67,41 @@ def _works(dtype: torch.dtype) -> bool:
         except (AttributeError, RuntimeError, TypeError):  # it is gone, or takes other arguments
             return False
     return all(torch.equal(ours.float(), theirs) for ours, theirs in zip(found, expected, strict=True))
+
+
+def pack_int8_convolution(weight: Tensor, scales: Tensor, geometry: Geometry, x: Tensor) -> Tensor:
+    padding, stride, dilation, groups = geometry
+    return torch.ops.onednn.qconv_prepack(weight, scales, 1.0, 0, stride, padding, dilation, groups, list(x.shape))
+
+
+def int8_convolution(
+    x: Tensor,
+    step: float,
+    packed: Tensor,
+    scales: Tensor,
+    bias: Tensor,
+    geometry: Geometry,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Of unsigned levels, each worth `step`."""
+    padding, stride, dilation, groups = geometry
+    weight = (packed, scales, torch.zeros(len(scales), dtype=torch.long))
+    return torch.ops.onednn.qconv_pointwise(
+        x, step, 0, *weight, bias, stride, padding, dilation, groups, 1.0, 0, dtype, "none", [], ""
+    )
+
+
+@functools.cache
+def has_int8() -> bool:
+    """Without VNNI, or with a limit on oneDNN that forbids it, the sums of large products saturate."""
+    weight = torch.full((16, 32, 3, 3), 127, dtype=torch.int8)
+    x = torch.full((1, 32, 3, 3), 255, dtype=torch.uint8).contiguous(memory_format=torch.channels_last)
+    geometry: Geometry = ([0, 0], [1, 1], [1, 1], 1)
+    try:
+        if not any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni"))):
+            return False
+        packed = pack_int8_convolution(weight, torch.ones(16), geometry, x)
+        found = int8_convolution(x, 1.0, packed, torch.ones(16), torch.zeros(16), geometry, torch.float32)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+    return bool((found == 255 * 127 * weight[0].numel()).all())

@@ -1,118 +1,142 @@
-"""How much of another library's network can run in 16 bits, found by trying it on a test picture."""
+"""The one way in which a network is lowered from float32 for `fast`: to 16 bits, and to int8 where a trial allows."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.hardware.devices import autocast
-from pipeline.networks.layers import Conv
+from pipeline.hardware.devices import autocast, pick_dtype
+from pipeline.networks import onednn
+from pipeline.networks.int8 import Int8Conv, gains_from_int8
+from pipeline.networks.layers import Conv, rounded_along_taps
 from pipeline.video.base import Size
 
+Network = TypeVar("Network", bound=nn.Module)
 KEPT_CONVOLUTIONS = (2, 3, 5, 8, 12)  # the first two stray on flat parts of real video, whatever the test picture says
 LEAST_COSINE = 0.9995  # on the test picture, with a margin for the 0.999 that real video must keep
 TEST_SIZE = (128, 128)
 
 
-@torch.no_grad()
-def lowered(network: nn.Module, device: torch.device, dtype: torch.dtype, size: Size = TEST_SIZE) -> nn.Module:
-    """The quickest form that stays close to float32 on a test picture. It takes float32 frames.
+@dataclass(frozen=True)
+class Formats:
+    """Those that the hardware multiplies faster than float32."""
 
-    Early batch norms magnify small differences of large values. With all of Inception-v3 in bfloat16, its maps have
-    a cosine of only 0.992.
+    dtype: torch.dtype = torch.float32
+    has_int8: bool = False
+
+    @classmethod
+    def of(cls, device: torch.device, precision: str, allows_int8: bool = False) -> "Formats":
+        """Only I3D's pooled features keep their bound in int8. Maps show the errors that pooling averages out."""
+        has_int8 = allows_int8 and precision == "fast" and device.type == "cpu" and onednn.has_int8()
+        return cls(pick_dtype(device, precision), has_int8)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Early batch norms magnify small differences of large values, so the first convolutions may have to stay exact.
+
+    With all of Inception-v3 in bfloat16, its maps have a cosine of only 0.992.
     """
+
+    example: Tensor
+    kept_convolutions: Sequence[int] = KEPT_CONVOLUTIONS  # tried in turn
+
+
+@torch.no_grad()
+def lowered(
+    network: Network,
+    device: torch.device,
+    formats: Formats,
+    trial: Trial | None = None,
+    exact: Collection[nn.Module] = (),
+) -> Network:
+    """With a trial, the quickest form that stays close to float32 in it. Else all but `exact` gets 16 bits."""
     network.to(device)
-    if dtype != torch.float32:
-        picture = _test_picture(size).to(device)
-        expected = copy.deepcopy(network)(picture)  # only copies see it: a `Conv` packs its weights for its first size
-        for kept in _worth_trying(network):
-            if _is_close(_lowered_copy(network, dtype, kept)(picture), expected):
-                return _lowered_copy(network, dtype, kept)
+    if not trial:
+        _cast(network, formats.dtype, set(exact))
+        return network
+    example = trial.example.to(device)
+    expected = None
+    for own, kept in _worth_trying(network, formats, trial):
+        expected = _copy_of(network)(example) if expected is None else expected
+        candidate = _lowered_copy(network, own, kept)
+        if _is_close(candidate(example), expected):
+            _forget_packing(candidate)
+            return candidate
     return network
 
 
-@torch.no_grad()
-def safe_dtype(
-    network: nn.Module,
-    embed: Callable[[Tensor], Tensor],
-    frames: int,
-    side: int,
-    device: torch.device,
-    dtype: torch.dtype,
-) -> torch.dtype:
-    """`dtype` if `embed` stays close under autocast once the network's first convolutions are exempt, else float32."""
-    if dtype == torch.float32:
-        return dtype
-    clip = _test_picture((side, side)).to(device).repeat(1, frames, 1, 1, 1)
-    expected = embed(clip)
-    for kept in _worth_trying(network):
-        _exempt_from_autocast(_convolutions(network)[:kept])
-        with autocast(device, dtype):
-            found = embed(clip)
-        if _is_close(found, expected):
-            return dtype
-    return torch.float32
+def _cast(module: nn.Module, dtype: torch.dtype, exact: set[nn.Module]) -> None:
+    if exact.isdisjoint(module.modules()):
+        module.to(dtype)
+    elif module not in exact:
+        for child in module.children():
+            _cast(child, dtype, exact)
 
 
-def _lowered_copy(network: nn.Module, dtype: torch.dtype, kept: int) -> nn.Module:
-    """In `dtype`, but for its first `kept` convolutions and the others' biases."""
-    network = copy.deepcopy(network)
-    convolutions = _convolutions(network)
-    _exempt_from_autocast(convolutions[:kept])
-    for conv in convolutions[kept:]:
-        if isinstance(conv, Conv):
-            conv.weight = _rounded(conv.weight, dtype)
-    return _UnderAutocast(network, dtype) if list(network.parameters()) else network  # a `Conv` has only buffers
+def _worth_trying(network: nn.Module, formats: Formats, trial: Trial) -> Iterator[tuple[Formats, int]]:
+    counts = sorted({min(kept, len(_convolutions(network))) for kept in trial.kept_convolutions})
+    if formats.has_int8:
+        yield from ((formats, kept) for kept in counts)
+    if formats.dtype != torch.float32:
+        yield from ((Formats(formats.dtype), kept) for kept in counts)
 
 
-class _UnderAutocast(nn.Module):
-    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.network = network
-        self.dtype = dtype
-
-    def forward(self, frames: Tensor) -> Tensor:
-        with autocast(frames.device, self.dtype):
-            return self.network(frames)
-
-
-def _convolutions(network: nn.Module) -> list[nn.Module]:
-    return [each for each in network.modules() if isinstance(each, Conv | nn.Conv2d | nn.Conv3d)]
-
-
-def _worth_trying(network: nn.Module) -> list[int]:
-    return sorted({min(kept, len(_convolutions(network))) for kept in KEPT_CONVOLUTIONS})
+def _lowered_copy(network: Network, formats: Formats, kept: int) -> Network:
+    """Our own convolutions are converted, but for their biases. A library's layers run under autocast."""
+    network = _copy_of(network)
+    for place, (name, conv) in enumerate(_convolutions(network).items()):
+        if place < kept:
+            conv.forward = partial(_in_float32, conv)
+        elif isinstance(conv, Conv) and formats.has_int8 and gains_from_int8(conv):
+            network.set_submodule(name, Int8Conv(conv, formats.dtype))
+        elif isinstance(conv, Conv):
+            conv.weight = rounded_along_taps(conv.weight, lambda values: values.to(formats.dtype))
+    if list(network.parameters()):  # a `Conv` has only buffers
+        network.forward = partial(_under_autocast, network, formats.dtype)
+    return network
 
 
-def _exempt_from_autocast(convolutions: list[nn.Module]) -> None:
-    def in_float32(conv: nn.Module, x: Tensor, *others: Tensor, **named: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):
-            return type(conv).forward(conv, x.float(), *others, **named)
-
-    for conv in convolutions:
-        conv.forward = partial(in_float32, conv)
+def _copy_of(network: Network) -> Network:
+    """It shares the tensors, none of which is ever changed in place."""
+    return copy.deepcopy(network, {id(each): each for each in [*network.parameters(), *network.buffers()]})
 
 
-def _rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
-    """Each tap of a kernel hands its rounding error to the next, so that flat areas keep their response."""
-    taps = []
-    error = torch.zeros(())
-    for tap in weight.flatten(2).unbind(-1):
-        wanted = tap + error
-        taps.append(wanted.to(dtype))
-        error = wanted - taps[-1]
-    return torch.stack(taps, -1).view(weight.shape)
+def _forget_packing(network: nn.Module) -> None:
+    """Weights are packed for the first size that they see, which must not be the test picture's."""
+    for module in network.modules():
+        if isinstance(module, Conv | Int8Conv):
+            module.prepared = None
+
+
+def _convolutions(network: nn.Module) -> dict[str, nn.Module]:
+    return {name: each for name, each in network.named_modules() if isinstance(each, Conv | nn.Conv2d | nn.Conv3d)}
+
+
+def _in_float32(conv: nn.Module, x: Tensor, *others: Tensor, **named: Tensor) -> Tensor:
+    with torch.autocast(x.device.type, enabled=False):
+        return type(conv).forward(conv, x.float(), *others, **named)
+
+
+def _under_autocast(network: nn.Module, dtype: torch.dtype, x: Tensor) -> Tensor:
+    with autocast(x.device, dtype):
+        return type(network).forward(network, x)
 
 
 def _is_close(found: Tensor, expected: Tensor) -> bool:
     return bool(F.cosine_similarity(found.float().flatten(), expected.flatten(), dim=0) >= LEAST_COSINE)
 
 
-def _test_picture(size: Size) -> Tensor:
-    """Noise that is strongest at the largest scales, as in photographs. Its low contrast makes it a hard case."""
+def trial_picture(size: Size = TEST_SIZE) -> Tensor:
+    """(1, RGB, height, width) noise that is strongest at the largest scales, as in photographs.
+
+    Its low contrast makes it a hard case.
+    """
     random = torch.Generator().manual_seed(0)
     layers = [(side, torch.randn(1, 3, side, side, generator=random)) for side in (4, 16, 64)]
     return sum((F.interpolate(noise, size, mode="bicubic") * 0.75 / side for side, noise in layers), torch.zeros(()))

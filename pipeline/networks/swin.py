@@ -43,12 +43,6 @@ class VideoSwin(nn.Module):
         self.layers = nn.Sequential(*layers)
         self.norm = _norm(checkpoint, "norm")
 
-    def lower(self, dtype: torch.dtype) -> "VideoSwin":
-        """The patches' embedding stays in float32: its norm magnifies the rounding errors of flat areas."""
-        self.layers.to(dtype)
-        self.norm.to(dtype)
-        return self
-
     def forward(self, clips: Tensor) -> Tensor:
         """Normalised (batch, frames, height, width, RGB), with sides divisible by 4, to (batch, width)."""
         if clips.shape[1] % PATCH[0]:

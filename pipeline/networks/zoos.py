@@ -1,7 +1,6 @@
 """Other libraries' models, each as a function from (clips, frames, RGB, height, width) to (clips, width)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,19 @@ from pipeline.networks.checkpoints import Checkpoint
 SLOWFAST_RATIO = 4  # the fast pathway's frames for each of the slow one's
 
 
-@dataclass(frozen=True)
-class ZooModel:
-    network: nn.Module
-    embed: Callable[[Tensor], Tensor]
-    mean: Sequence[float]
-    std: Sequence[float]
+Embed = Callable[[Any, Tensor], Tensor]  # of a network and its input
+
+
+class ZooModel(nn.Module):
+    def __init__(self, network: nn.Module, embed: Embed, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.network = network
+        self.embed = embed
+        self.mean = mean
+        self.std = std
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return self.embed(self.network, clips)
 
 
 def from_pytorchvideo(name: str, weights: Path, is_video: bool) -> ZooModel:
@@ -33,7 +39,7 @@ def from_pytorchvideo(name: str, weights: Path, is_video: bool) -> ZooModel:
     network.blocks[-1].proj = nn.Identity()
     network.blocks[-1].activation = None
 
-    def embed(clips: Tensor) -> Tensor:
+    def embed(network: nn.Module, clips: Tensor) -> Tensor:
         clips = clips.transpose(1, 2)
         if not name.startswith("slowfast"):
             return network(clips)
@@ -51,7 +57,7 @@ def from_transformers(name: str, weights: Path, is_video: bool) -> ZooModel:
     method = "get_video_features" if is_video else "get_image_features"
     has_own_method = hasattr(network, method)
 
-    def vectors(pixels: Tensor) -> Tensor:
+    def vectors(network: nn.Module, pixels: Tensor) -> Tensor:
         output: Any = getattr(network, method)(pixels) if has_own_method else network(pixels)
         pooled = None if absent else getattr(output, "pooler_output", None)  # an absent pooler would be random
         return output.last_hidden_state.mean(1) if pooled is None else pooled.flatten(1)
@@ -63,11 +69,11 @@ def from_timm(name: str, weights: Path, is_video: bool) -> ZooModel:
     from pipeline.networks.backbones import pooled_model  # timm is slow to import
 
     network, published = pooled_model(name, weights)
-    return ZooModel(network, _pooled(network), published.mean, published.std)
+    return ZooModel(network, _pooled(lambda network, pixels: network(pixels)), published.mean, published.std)
 
 
-def _pooled(of_images: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda clips: of_images(clips.flatten(0, 1)).float().unflatten(0, clips.shape[:2]).mean(1)
+def _pooled(of_images: Embed) -> Embed:
+    return lambda network, clips: of_images(network, clips.flatten(0, 1)).float().unflatten(0, clips.shape[:2]).mean(1)
 
 
 LOADERS = {"pytorchvideo": from_pytorchvideo, "hf": from_transformers, "timm": from_timm}

@@ -49,6 +49,7 @@ class Opened:
     job: Job
     edges: np.ndarray  # of the video's frames, in seconds
     rows: dict[Stage, Steps]  # of the stages that look at frames
+    resumed: dict[Stage, int]  # how many of each one's time steps an earlier command has left
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,11 @@ class Feeder:
 class _StepAssembler:
     """Holds a stage's frames only until the last row that needs them is complete."""
 
-    def __init__(self, rows: Steps, view: View) -> None:
+    def __init__(self, rows: Steps, view: View, first: int) -> None:
         self.view = view
-        self.wanted = set(np.unique(rows.frames).tolist())
+        self.wanted = set(np.unique(rows.frames[first:]).tolist())
         self._rows = rows.frames
-        self._next = 0
+        self._next = first
         self._last_needed = rows.frames.max(axis=1)
         self._first_still_needed = np.minimum.accumulate(rows.frames.min(axis=1)[::-1])[::-1]
         self._held: dict[int, np.ndarray] = {}
@@ -163,30 +164,44 @@ def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, No
     with open_video(job.path, job.stamp, job.source, threads) as video:
         part = Part.of(video.edges, job.source.start, job.source.end)
         rows, stored = _plan_steps(job, cache, part)
-        yield Opened(job, video.edges, rows)
+        firsts = _items_done(job, cache, rows)
+        resumed = {stage: min(len(own.times), firsts[stage] * own.steps_per_item) for stage, own in rows.items()}
+        yield Opened(job, video.edges, rows, resumed)
+        upstream_steps = {
+            stage: _step_by_step(entry, chosen[firsts[stage] :]) for stage, (entry, chosen) in stored.items()
+        }
 
         for stage in job.stages:
             if stage.reads_entries:
                 yield WholeEntries(job, stage, _whole_entries(job, cache, stage))
             elif stage.read_as_frames:
-                yield from _windows_of_upstream(job, cache, stage, rows[stage].frames - part.numbers[0])
-        rows = {stage: own for stage, own in rows.items() if not stage.read_as_frames}
-        assemblers = {stage: _StepAssembler(rows[stage], stage.extractor.frame_view(video.size)) for stage in rows}
+                yield from _windows_of_upstream(job, cache, stage, rows[stage].frames - part.numbers[0], firsts[stage])
+        rows = {
+            stage: own for stage, own in rows.items() if not stage.read_as_frames and firsts[stage] < len(own.frames)
+        }
+        assemblers = {
+            stage: _StepAssembler(rows[stage], stage.extractor.frame_view(video.size), firsts[stage]) for stage in rows
+        }
         wanted: dict[View, np.ndarray] = {}
         for stage, assembler in assemblers.items():
-            wanted[assembler.view] = np.union1d(wanted.get(assembler.view, rows[stage].frames[0]), rows[stage].frames)
+            left = rows[stage].frames[firsts[stage] :]
+            wanted[assembler.view] = np.union1d(wanted.get(assembler.view, left[0]), left)
         for number, rendered in _frames(video, wanted, thumbnails if job.takes_fingerprint else None):
             for stage, assembler in assemblers.items():
                 if number in assembler.wanted:
                     for index, frames in assembler.add(number, rendered[assembler.view]):
-                        yield DecodedStep(job, stage, index, frames, next(stored[stage]) if stage in stored else {})
+                        yield DecodedStep(
+                            job, stage, index, frames, next(upstream_steps[stage]) if stage in stored else {}
+                        )
         fingerprint = take_fingerprint(video, thumbnails) if job.takes_fingerprint else None
     if fingerprint:  # only now is it sure that the file did not change meanwhile
         cache.fingerprints.write(file_key(job.source), fingerprint)
 
 
-def _plan_steps(job: Job, cache: Cache, part: Part) -> tuple[dict[Stage, Steps], dict[Stage, Iterator[Arrays]]]:
-    """Each stage's frames; and for one whose upstream is in the cache already, that one's arrays, step for step."""
+def _plan_steps(
+    job: Job, cache: Cache, part: Part
+) -> tuple[dict[Stage, Steps], dict[Stage, tuple[StoredEntry, np.ndarray]]]:
+    """Each stage's frames; and for one whose upstream is in the cache already, that entry and its steps to read."""
     planned: dict[Stage, Steps] = {}
     stored = {}
     for stage in job.stages:
@@ -207,8 +222,22 @@ def _plan_steps(job: Job, cache: Cache, part: Part) -> tuple[dict[Stage, Steps],
         else:
             chosen = np.arange(len(upstream.times))
             planned[stage] = stage.sampling.rows(part)
-        stored[stage] = _step_by_step(upstream, chosen)
+        stored[stage] = upstream, chosen
     return {stage: stage.extractor.frames_for(steps, part) for stage, steps in planned.items()}, stored
+
+
+def _items_done(job: Job, cache: Cache, rows: Mapping[Stage, Steps]) -> dict[Stage, int]:
+    """Stages that run in step go on from the same place."""
+    done = {}
+    for stage, planned in rows.items():
+        steps = cache.unfinished(stage.features.recipe, job.source).sound_steps()
+        done[stage] = len(planned.frames) if steps >= len(planned.times) else steps // planned.steps_per_item
+
+    def leader(stage: Stage) -> Stage:
+        upstream = stage.in_step_with
+        return leader(upstream) if upstream and upstream in rows else stage
+
+    return {stage: min(done[other] for other in rows if leader(other) is leader(stage)) for stage in rows}
 
 
 def _step_by_step(entry: StoredEntry, chosen: np.ndarray) -> Iterator[Arrays]:
@@ -247,8 +276,10 @@ def _whole_entries(job: Job, cache: Cache, stage: Stage) -> dict[str, StoredEntr
     return {wanted.option: _stored_entry(job, cache, features) for wanted, features in pairs}
 
 
-def _windows_of_upstream(job: Job, cache: Cache, stage: Stage, windows: np.ndarray) -> Iterator[DecodedStep]:
+def _windows_of_upstream(
+    job: Job, cache: Cache, stage: Stage, windows: np.ndarray, first: int
+) -> Iterator[DecodedStep]:
     assert stage.read_as_frames
-    for index, window in enumerate(windows):
+    for index, window in enumerate(windows[first:], first):
         arrays = cache.read(stage.features.upstreams[0], job.source, [stage.read_as_frames, "times"], window)
         yield DecodedStep(job, stage, index, list(arrays[stage.read_as_frames]), {"times": arrays["times"][None]})

@@ -1,6 +1,7 @@
 """The one loop that turns decoded rows into cache entries, for any stages."""
 
 import logging
+import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from cache.entry import EntryWriter, NotFinite
+from cache.identity.digests import Stamp
 from cache.store import Cache, DamagedEntry
 from pipeline.extractors.base import Arrays, Batch, Compute, EntryExtractor
 from pipeline.hardware.devices import (
@@ -33,6 +35,7 @@ log = logging.getLogger("groupact")
 MAX_WORKERS_FOR_CPU = 8
 MAX_WORKERS_FOR_GPU = 32
 WRITERS = 4  # entries that are synced at once, beside the networks
+SAVING_SECONDS = 20  # between two savings of an unfinished video's steps
 FINISHED_EARLY = 32  # batches that may wait behind a slower one
 
 
@@ -100,6 +103,8 @@ class _Work:
     counts: dict[Stage, list[int]] = field(default_factory=lambda: defaultdict(list))
     transformed: set[Stage] = field(default_factory=set)  # of those that read whole entries
     decoded: bool = False
+    saved: dict[Stage, int] = field(default_factory=dict)  # steps that would outlast a kill
+    last_saving: float = field(default_factory=time.monotonic)
 
     def pieces_left(self, stage: Stage) -> int:
         """Time steps; or for a stage that gives all of its own at once, one or none."""
@@ -176,7 +181,15 @@ class _Runner:
     def _open(self, opened: Opened) -> None:
         job = opened.job
         writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
-        work = self.work[job] = _Work(opened.edges, opened.rows, writers)
+        work = self.work[job] = _Work(opened.edges, opened.rows, writers, saved=dict(opened.resumed))
+        for stage, steps in opened.resumed.items():
+            if steps:
+                log.info(f"{job.ids[0]}: going on after {steps:,} rows of {stage.features.name}")
+                for arrays in self.cache.unfinished(stage.features.recipe, job.source).read(steps):
+                    work.append(stage, arrays)
+            if writers[stage].rows != steps:
+                self._fail(job, "another process removed its unfinished rows; run the command again")
+                return
         self.progress.opened({stage: work.pieces_left(stage) for stage in job.stages})
 
     def _close(self, job: Job, failure: str | None) -> None:
@@ -279,6 +292,22 @@ class _Runner:
                 work.upstream_steps[reader].append(arrays)
                 self._release(job, reader)
         self._commit_finished(job)
+        if job in self.work and time.monotonic() - work.last_saving > SAVING_SECONDS:
+            self._save_unfinished(job)
+
+    def _save_unfinished(self, job: Job) -> None:
+        """Only while the file is still the one whose digest they are kept under."""
+        work = self.work[job]
+        work.last_saving = time.monotonic()
+        try:
+            if Stamp.of(job.path) != job.stamp:
+                return
+        except OSError:  # its decoder will say so
+            return
+        for stage, writer in work.writers.items():
+            if stage in work.saved:
+                self.cache.unfinished(stage.features.recipe, job.source).save(writer, work.saved[stage])
+                work.saved[stage] = writer.rows
 
     def _commit_finished(self, job: Job) -> None:
         """Nothing is committed until the decoder has vouched for the whole video."""
@@ -307,6 +336,7 @@ class _Runner:
         unfinished = list(work.writers) if work else job.stages
         for stage in unfinished:
             self.cache.note_failure(stage.features.recipe, job.source, reason)
+            self.cache.unfinished(stage.features.recipe, job.source).remove()
         if work:
             work.discard()
         self.progress.failed({stage: work.pieces_left(stage) for stage in unfinished} if work else {})

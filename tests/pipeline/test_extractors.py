@@ -14,8 +14,11 @@ import transformers
 from PIL import Image
 
 from benchmarks.detection import annotated_players, best_overlaps, detect
-from pipeline.extractors import Boxes
+from pipeline.extractors import I3D, Boxes
+from pipeline.networks import onednn
 from pipeline.networks.detector import PersonDetector
+from pipeline.networks.int8 import Int8Conv
+from pipeline.networks.precision import Formats
 from tests.support import cosines, opened, refuse, succeed, view_of, write_manifest
 
 
@@ -174,7 +177,7 @@ def test_the_detector_runs_in_bfloat16_whatever_this_cpu_prefers(shared, hub_mod
     video = opened(min((shared / "data" / "ut_interaction" / "set1").iterdir()))
     frames, folder = next(video.pictures([0]))((192, 256))[None], Boxes().weight_files()[0].parent
     exact, fast = (
-        PersonDetector(folder, "detr", torch.device("cpu"), dtype).detect(frames, 0.5)[0].boxes
+        PersonDetector(folder, "detr", torch.device("cpu"), Formats(dtype)).detect(frames, 0.5)[0].boxes
         for dtype in (torch.float32, torch.bfloat16)
     )
     assert len(exact) == 2
@@ -192,7 +195,7 @@ def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, dev
 
 def test_exact_detr_is_that_of_transformers(hub_models):
     folder = Boxes().weight_files()[0].parent
-    ours = PersonDetector(folder, "DETR", torch.device("cpu"), torch.float32).model
+    ours = PersonDetector(folder, "DETR", torch.device("cpu"), Formats()).model
     theirs = transformers.AutoModelForObjectDetection.from_pretrained(folder).requires_grad_(False)
     frames = torch.randn(2, 3, 160, 224, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(ours(frames).pred_boxes, theirs(frames).pred_boxes, atol=1e-3, rtol=0)
@@ -279,3 +282,22 @@ def test_boxes_are_not_extended_with_a_detector_that_has_changed(two_people, sha
     save_tiny_detector("detector", ["person", "ball"])
     write_manifest("manifest.csv", "video,start", "hug.avi,", "hug.avi,1")
     refuse("pipe extract-actors", "has changed since")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_i3d_in_int8_keeps_its_bound_and_no_clip_depends_on_its_batch(dtype, shared, i3d_weights, monkeypatch):
+    if not onednn.has_int8():
+        pytest.skip("this CPU has no VNNI")
+    clip = np.load(shared / "reference" / "i3d.npz")["frames"][:8]
+    clips = np.stack([clip, clip // 4, np.full_like(clip, 16)])
+    extractor, cpu = I3D(weights=str(i3d_weights)), torch.device("cpu")
+    exact, plainly = extractor.network(cpu, Formats())
+    network, normalise = extractor.network(cpu, Formats(dtype, has_int8=True))
+    assert isinstance(network.stem, Int8Conv)
+    together = network(normalise(clips))
+    assert cosines(together, exact(plainly(clips))).min() >= 0.9995
+    assert cosines(together[1], network(normalise(clips[1:2]))[0]) >= 0.99999
+
+    monkeypatch.setattr("pipeline.networks.int8.LARGEST_LEVEL", 7)  # as if the weights did not suit it
+    network, _ = extractor.network(cpu, Formats(dtype, has_int8=True))
+    assert not any(isinstance(each, Int8Conv) for each in network.modules())

@@ -16,6 +16,7 @@ from pipeline.networks.backbones import ImageBackbone
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
 from pipeline.networks.layers import Normalise, attention, flow_at_any_size
+from pipeline.networks.precision import Formats
 from pipeline.networks.raft import Raft
 from tests.support import relative_error
 
@@ -199,7 +200,7 @@ def test_a_backbone_gives_the_maps_that_timm_does(name, stage, index, device, tm
     sized = {"img_size": (96, 160)} if name in ("test_vit", "swin_tiny_patch4_window7_224") else {}
     reference = timm.create_model(name, True, pretrained_cfg_overlay={"file": path}, features_only=True, **sized)
     expected = reference.eval().requires_grad_(False)(frames)[index]
-    network = ImageBackbone(name, (96, 160), path).frozen(stage, device, torch.float32)
+    network = ImageBackbone(name, (96, 160), path).frozen(stage, device, Formats())
     with inference_threads(device) as threads:
         found = threads.submit(network, frames.to(device)).result().cpu()
     assert relative_error(found, expected.movedim(-1, 1) if "swin" in name else expected) < 1e-4
@@ -229,5 +230,5 @@ def test_actor_features_match_a_plain_inception_with_sampled_crops(hub_models, s
     expected = F.grid_sample(maps, grid, align_corners=False).mean((2, 3))
 
     with inference_threads(device) as threads:
-        found = threads.submit(ActorEncoder(checkpoint, device, torch.float32).encode, frame, box[None, None]).result()
+        found = threads.submit(ActorEncoder(checkpoint, device, Formats()).encode, frame, box[None, None]).result()
     assert relative_error(found[0], expected) < 1e-4
