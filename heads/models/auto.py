@@ -88,6 +88,10 @@ class Auto(Head):
             held |= cls.candidates[name].hold(own, entries)
         return held
 
+    @classmethod
+    def trains_networks(cls, settings: AutoSettings) -> bool:
+        return any(cls.candidates[name].has_loss() for name in cls._member_settings(settings))
+
     def prepare(self, train: Sequence[Example]) -> None:
         for name in self.members:
             for head in self._copies(name):

@@ -194,6 +194,11 @@ class Head(nn.Module):
         return not cls.__module__.startswith("heads.")
 
     @classmethod
+    def trains_networks(cls, settings: Any) -> bool:
+        """Its own, or as its parts."""
+        return cls.has_loss()
+
+    @classmethod
     def has_loss(cls) -> bool:
         """Without one, `prepare` is all of its training."""
         return cls.loss is not Head.loss

@@ -54,7 +54,8 @@ class Model(nn.Module):
         widths = description.widths | self.task.widths()
         baseline_type = head_named(self.task.baseline)
         self.head = head_type.build(self.settings, widths, self.features["backbone"])
-        self.baseline = baseline_type(baseline_type.settings_type(), widths)
+        self.baseline_settings = baseline_type.settings_type()
+        self.baseline = baseline_type(self.baseline_settings, widths)
         self.familiarity = Familiarity.from_arrays({})
         self.sketches: np.ndarray | None = None  # of each of the description's rows, to know their copies by
         self.rule = self.baseline_rule = EventRule()  # of a segmenter

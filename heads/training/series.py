@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from heads.training.data_set import DataSet, load_data_set
 from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.single import train_single, write_report
+from heads.training.workers import side_by_side
 
 log = logging.getLogger("groupact")
 
@@ -34,23 +35,32 @@ def describe_series(request: Request, data: DataSet) -> Description:
 
 def train_series(request: Request, data: DataSet, description: Description, folder: RunFolder) -> Run:
     """In a folder that is claimed for this description. The same command again skips the finished members."""
-    runs = []
+    calls = _member_calls(request, data, description, folder)
+    try:
+        runs = list(side_by_side(calls, len(description.members), request, data))
+    except InputError:
+        if distributed.rank() == 0 and not any(each.is_dir() for each in folder.path.iterdir()):
+            folder.abandon()
+        raise
+    return distributed.on_first(partial(_finish, request, description, folder, runs))
+
+
+def _member_calls(
+    request: Request, data: DataSet, description: Description, folder: RunFolder
+) -> Iterator[Callable[[], Run]]:
     for place, (name, (seed, fold)) in enumerate(_members(request).items(), 1):
         log.info(f"Run {place} of {len(description.members)}: {name}")
-        try:
-            trials = description.trials[(fold or 1) - 1 :][:1]
-            if trials and (chosen := request.with_tried(best_of(trials[0]).options)).choices != request.choices:
-                request = chosen  # each fold makes its own choice, without its held-out videos
-                data = load_data_set(request)
-            own = replace(describe(request, data, seed, fold), trials=trials)
-            member = distributed.on_first(partial(RunFolder(folder.path / name).claim, own))
-            finished = distributed.on_first(partial(_if_finished, member))
-            runs.append(finished or train_single(request, data, own, member))
-        except InputError:
-            if distributed.rank() == 0 and not any(each.is_dir() for each in folder.path.iterdir()):
-                folder.abandon()
-            raise
-    return distributed.on_first(partial(_finish, request, description, folder, runs))
+        trials = description.trials[(fold or 1) - 1 :][:1]
+        if trials and (chosen := request.with_tried(best_of(trials[0]).options)).choices != request.choices:
+            request = chosen  # each fold makes its own choice, without its held-out videos
+            data = load_data_set(request)
+        own = replace(describe(request, data, seed, fold), trials=trials)
+        yield partial(_train_member, request, data, own, RunFolder(folder.path / name))
+
+
+def _train_member(request: Request, data: DataSet, description: Description, folder: RunFolder) -> Run:
+    distributed.on_first(partial(folder.claim, description))
+    return distributed.on_first(partial(_if_finished, folder)) or train_single(request, data, description, folder)
 
 
 def _members(request: Request) -> dict[str, tuple[int, int | None]]:

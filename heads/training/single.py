@@ -1,5 +1,6 @@
 """One run: the head and the linear baseline learn from `train`, `val` picks the epoch, and `test` is scored once."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -92,7 +93,10 @@ def _prepare(model: Model, request: Request, examples: Sequence[Example]) -> Non
         restore_stage(model.features["backbone"]).check_current(request.view)
     train = _of_split(examples, "train")
     model.head.prepare(train)
-    model.baseline.prepare(train)
+    if type(model.head) is type(model.baseline) and model.settings == model.baseline_settings:
+        model.baseline = copy.deepcopy(model.head)
+    else:
+        model.baseline.prepare(train)
     model.familiarity = Familiarity.of(train, model.task.answers_each_step)
     if split := model.description.adapts_to:
         if not (members := _of_split(examples, split)):

@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from heads.training.data_set import DataSet, load_data_set
 from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.single import fitted
+from heads.training.workers import side_by_side
 
 log = logging.getLogger("groupact")
 INNER_FOLDS = 3
@@ -55,15 +57,19 @@ def _error(request: Request, data: DataSet, rows: Sequence[Row]) -> float | None
     units = [data.units[row.id] for row in pool]
     if len(set(units)) < INNER_FOLDS:
         raise InputError(f"--try needs {INNER_FOLDS} groups or video files outside the test split.")
-    errors = []
-    sizes = []
-    for splits in make_folds(pool, units, request.choices.head_type.task_type.column, INNER_FOLDS):
-        inner = replace(data, parts=[[replace(row, split=splits[row.id]) for row in pool]])
-        try:
-            model, examples, _ = fitted(request, inner, describe(request, inner, request.seed, fold=None), None)
-            held_out = [each for each in examples if each.split == "test"]
-            errors.append(model.task.error(held_out, predict(model.head, held_out, model.device)))
-        except Diverged:
-            return None
-        sizes.append(len(held_out))
+    folds = make_folds(pool, units, request.choices.head_type.task_type.column, INNER_FOLDS)
+    inner = [replace(data, parts=[[replace(row, split=splits[row.id]) for row in pool]]) for splits in folds]
+    try:
+        errors = list(
+            side_by_side([partial(_error_on_fold, request, each) for each in inner], len(inner), request, data)
+        )
+    except Diverged:
+        return None
+    sizes = [list(splits.values()).count("test") for splits in folds]
     return float(f"{np.average(errors, weights=sizes):.5g}")
+
+
+def _error_on_fold(request: Request, data: DataSet) -> float:
+    model, examples, _ = fitted(request, data, describe(request, data, request.seed, fold=None), None)
+    held_out = [each for each in examples if each.split == "test"]
+    return model.task.error(held_out, predict(model.head, held_out, model.device))

@@ -145,3 +145,17 @@ def test_gdlt_has_its_papers_recipe_and_serves_goat():
     assert "epochs is 1; the preset has 320" in notes
     succeed("heads train goat --regressor gdlt --guide self --backbone own --epochs 1 --set trust=1 --out goat")
     assert saved("goat", "settings")["network"] == "gdlt"
+
+
+def test_folds_side_by_side_give_the_figures_and_warnings_of_one_after_another(monkeypatch):
+    columns = {"score": SCORES, "category": ["rare", *["usual"] * (VIDEOS - 1)]}
+    import_rows(centred(CAUSES["order"]()), columns)
+    command = "heads train usdl --backbone own --epochs 2 --folds 2 --no-report"
+    succeed(f"{command} --out plain")
+    monkeypatch.setattr("heads.training.workers.LEAST_BYTES", 0)
+    monkeypatch.setattr("heads.training.workers.usable_cores", lambda: 2)
+    notes = succeed(f"{command} --out parallel").stderr
+    assert "2 at a time" in notes and "no video of the category 'rare'" in notes
+    assert saved("parallel", "metrics")["test"]["mae"] == pytest.approx(
+        saved("plain", "metrics")["test"]["mae"], rel=1e-3
+    )
