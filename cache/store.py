@@ -225,8 +225,8 @@ class Cache:
     def writer(self, recipe: Recipe, source: Source) -> EntryWriter:
         return EntryWriter(self.entry_path(recipe, source), recipe, source)
 
-    def unfinished(self, recipe: Recipe, source: Source) -> Unfinished:
-        return Unfinished(self._unfinished(recipe) / source.key, recipe, source)
+    def unfinished(self, recipe: Recipe, source: Source, origin: int = 0) -> Unfinished:
+        return Unfinished(self._unfinished(recipe) / source.key, recipe, source, origin)
 
     def read(
         self, features: FeatureSet, source: Source, names: Iterable[str] | None = None, rows: StepChoice = slice(None)

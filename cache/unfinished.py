@@ -21,11 +21,12 @@ class Unfinished:
     folder: Path
     recipe: Recipe
     source: Source
+    origin: int = 0  # the entry's step from which it counts, for a worker that has a later share of the video
 
     def save(self, writer: EntryWriter, first: int) -> None:
         """The writer's steps from `first` on."""
         if writer.rows > first:
-            writer.write_to(self.folder / f"{first}-{writer.rows}.h5", first)
+            writer.write_to(self.folder / f"{self.origin + first}-{self.origin + writer.rows}.h5", first)
 
     def sound_steps(self) -> int:
         """How many there are from the start on, without a gap or any damage."""
@@ -58,7 +59,9 @@ class Unfinished:
         """Each goes on from the one before. Those of two writers may overlap."""
         found = filter(None, map(PIECE.fullmatch, file_names(self.folder)))
         reached = 0
-        for first, stop, name in sorted((int(each[1]), int(each[2]), each[0]) for each in found):
+        for first, stop, name in sorted(
+            (int(each[1]) - self.origin, int(each[2]) - self.origin, each[0]) for each in found
+        ):
             if first <= reached < stop:
                 reached = stop
                 yield self.folder / name, first, stop

@@ -3,12 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from data_manifests import InputError
 from heads.models import HEADS
 from pipeline.extractors import EXTRACTORS, Actors, Boxes, Maps, Swin
+from pipeline.video.base import View
 from tests.scenes import GRID, write_scenes
 from tests.support import SHARED, succeed, unavailable
 
@@ -87,3 +89,36 @@ def scenes(in_empty_folder, scenes_folder):
     """In the current folder, with their `grid` features."""
     shutil.copytree(scenes_folder, ".", dirs_exist_ok=True)
     succeed(f"pipe extract grid {GRID}")
+
+
+SHAPES = {
+    "i3d": {"features": (12,)},
+    "clips": {"features": (12,)},
+    "swin": {"features": (12,)},
+    "actors": {"features": (2, 6), "boxes": (2, 4), "valid": (2,), "verdicts": (7,)},
+    "boxes": {"boxes": (2, 4), "valid": (2,)},
+    "maps": {"maps": (4, 2, 2)},
+}
+
+
+@pytest.fixture
+def tiny_networks(monkeypatch):
+    """Stand-ins whose arrays have these shapes, filled with each clip's mean colour."""
+
+    def load(extractor, device):
+        def compute(batch):
+            rows = len(batch.frames) * max(1, batch.frames.shape[1] // 4 * (extractor.kind == "maps"))
+            colours = np.resize(batch.frames.mean((1, 2, 3)) / 255, (rows, 3))
+            arrays = {
+                name: np.stack([np.resize(each, shape) for each in colours])
+                for name, shape in SHAPES[extractor.kind].items()
+            }
+            return {name: array > 0 if name == "valid" else array.astype(np.float32) for name, array in arrays.items()}
+
+        return compute
+
+    for kind in map(EXTRACTORS.get, SHAPES):
+        monkeypatch.setattr(kind, "load", load)
+        monkeypatch.setattr(kind, "weight_files", lambda self: [])
+        monkeypatch.setattr(kind, "frame_view", lambda self, size: View((8, 8)))
+    monkeypatch.setattr(EXTRACTORS["clips"], "own_frames", None)

@@ -16,22 +16,12 @@ from data_manifests.annotations.formats import WRITERS
 from data_manifests.segments import Segment
 from data_manifests.table import write_table
 from heads.tasks.segment_metrics import count_found
-from pipeline.extractors import EXTRACTORS
-from pipeline.video.base import View
 from tests.scenes import scene
 from tests.support import few_epochs, finish, start, succeed, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAMS = {"pipe": typer.main.get_command(pipeline.cli.app), "heads": typer.main.get_command(heads.cli.app)}
-SHAPES = {
-    "i3d": {"features": (12,)},
-    "clips": {"features": (12,)},
-    "swin": {"features": (12,)},
-    "actors": {"features": (2, 6), "boxes": (2, 4), "valid": (2,), "verdicts": (7,)},
-    "boxes": {"boxes": (2, 4), "valid": (2,)},
-    "maps": {"maps": (4, 2, 2)},
-}
 
 
 def commands_in(page, inline=False):
@@ -60,27 +50,6 @@ def test_every_command_and_option_that_is_named_exists_and_every_link_leads_some
         assert not anchor or anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles], (
             anchor
         )
-
-
-@pytest.fixture
-def tiny_networks(monkeypatch):
-    def load(extractor, device):
-        def compute(batch):
-            rows = len(batch.frames) * max(1, batch.frames.shape[1] // 4 * (extractor.kind == "maps"))
-            colours = np.resize(batch.frames.mean((1, 2, 3)) / 255, (rows, 3))
-            arrays = {
-                name: np.stack([np.resize(each, shape) for each in colours])
-                for name, shape in SHAPES[extractor.kind].items()
-            }
-            return {name: array > 0 if name == "valid" else array.astype(np.float32) for name, array in arrays.items()}
-
-        return compute
-
-    for kind in map(EXTRACTORS.get, SHAPES):
-        monkeypatch.setattr(kind, "load", load)
-        monkeypatch.setattr(kind, "weight_files", lambda self: [])
-        monkeypatch.setattr(kind, "frame_view", lambda self, size: View((8, 8)))
-    monkeypatch.setattr(EXTRACTORS["clips"], "own_frames", None)
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "your-videos.md"], ids=lambda page: page.name)

@@ -91,6 +91,7 @@ class _Dispatch:
     summary: ExtractionSummary
     progress: Progress
     videos: int
+    wholes: dict[Job, Job]  # for each share of a video that is not done yet, the job that will join them
     videos_done: int = 0
     running: dict[Future, tuple[int, Call, list[Job]]] = field(default_factory=dict)  # no jobs while it loads
     idle: list[tuple[int, Call]] = field(default_factory=list)
@@ -134,6 +135,11 @@ class _Dispatch:
             self._settle(chunk, *receipt)
 
     def _settle(self, chunk: list[Job], failures: dict[str, str], counts: dict[str, list[int]]) -> None:
+        if chunk[0] in self.wholes:  # whatever failed in a share is tried again in the whole
+            whole = self.wholes.pop(chunk[0])
+            if whole not in self.wholes.values():
+                self.waiting.append([whole])
+            return
         self.summary.failures |= failures
         for each in self.summary.stages:
             each.counts += counts.get(each.features.handle, [])
@@ -165,8 +171,19 @@ def dispatch(
     )
     devices = ", ".join(dict.fromkeys(pool.devices))
     log.info(f"Extracting from {count(len(jobs), 'video')} with {count(len(pool.starters), 'worker')} on {devices}")
+    wholes = _shares(jobs, len(pool.starters))
+    chunks = [[share] for share in wholes] or _chunks(jobs, len(pool.starters))
     with Progress() as progress:
-        _Dispatch(pool, setup, deque(_chunks(jobs, len(pool.starters))), summary, progress, len(jobs)).run()
+        _Dispatch(pool, setup, deque(chunks), summary, progress, len(jobs), wholes).run()
+
+
+def _shares(jobs: Sequence[Job], workers: int) -> dict[Job, Job]:
+    """With fewer videos than workers, each worker gets a stretch of every video. Each share comes with its whole."""
+    if len(jobs) >= workers or any(stage.reads_entries for job in jobs for stage in job.stages):
+        return {}
+    return {
+        replace(job, share=(number, workers), takes_fingerprint=False): job for job in jobs for number in range(workers)
+    }
 
 
 def _chunks(jobs: Sequence[Job], workers: int) -> list[list[Job]]:
@@ -182,5 +199,6 @@ def _order(job: Job) -> Order:
         "source": job.source,
         "imported": job.imported,
         "takes_fingerprint": job.takes_fingerprint,
+        "share": job.share,
     }
     return fields, [stage.features.handle for stage in job.stages]

@@ -16,6 +16,7 @@ from cache.identity.digests import Stamp
 from cache.identity.fingerprints import file_key
 from cache.recipe import Source
 from cache.store import Cache, DamagedEntry, FeatureSet
+from cache.unfinished import Unfinished
 from data_manifests import InputError
 from pipeline.copies.fingerprinting import THUMBNAIL, frames_to_take, take_fingerprint
 from pipeline.sampling import Part, Steps
@@ -37,6 +38,7 @@ class Job:
     stages: list[Stage]
     imported: Mapping[str, Source]  # by handle, the row's source in each import that a stage reads
     takes_fingerprint: bool = False  # of its whole file
+    share: tuple[int, int] | None = None  # which of how many; it leaves unfinished steps for a later, whole job
     abandoned: threading.Event = field(default_factory=threading.Event)
 
     def source_in(self, features: FeatureSet) -> Source | None:
@@ -49,7 +51,8 @@ class Opened:
     job: Job
     edges: np.ndarray  # of the video's frames, in seconds
     rows: dict[Stage, Steps]  # of the stages that look at frames
-    resumed: dict[Stage, int]  # how many of each one's time steps an earlier command has left
+    unfinished: dict[Stage, Unfinished]  # where each one's steps are kept until it is whole
+    resumed: dict[Stage, int]  # how many are there already
 
 
 @dataclass(frozen=True)
@@ -164,9 +167,17 @@ def _decode(job: Job, cache: Cache, threads: int) -> Generator[Message, None, No
     with open_video(job.path, job.stamp, job.source, threads) as video:
         part = Part.of(video.edges, job.source.start, job.source.end)
         rows, stored = _plan_steps(job, cache, part)
-        firsts = _items_done(job, cache, rows)
+        unfinished = {}
+        for stage, steps in rows.items():
+            items = _share_of(job, len(steps.frames))
+            own = slice(items.start * steps.steps_per_item, items.stop * steps.steps_per_item)
+            rows[stage] = Steps(steps.frames[items], steps.times[own], steps.steps_per_item)
+            unfinished[stage] = cache.unfinished(stage.features.recipe, job.source, own.start)
+            if stage in stored:
+                stored[stage] = stored[stage][0], stored[stage][1][items]
+        firsts = _items_done(unfinished, rows)
         resumed = {stage: min(len(own.times), firsts[stage] * own.steps_per_item) for stage, own in rows.items()}
-        yield Opened(job, video.edges, rows, resumed)
+        yield Opened(job, video.edges, rows, unfinished, resumed)
         upstream_steps = {
             stage: _step_by_step(entry, chosen[firsts[stage] :]) for stage, (entry, chosen) in stored.items()
         }
@@ -226,11 +237,16 @@ def _plan_steps(
     return {stage: stage.extractor.frames_for(steps, part) for stage, steps in planned.items()}, stored
 
 
-def _items_done(job: Job, cache: Cache, rows: Mapping[Stage, Steps]) -> dict[Stage, int]:
+def _share_of(job: Job, items: int) -> slice:
+    number, shares = job.share or (0, 1)
+    return slice(items * number // shares, items * (number + 1) // shares)
+
+
+def _items_done(unfinished: Mapping[Stage, Unfinished], rows: Mapping[Stage, Steps]) -> dict[Stage, int]:
     """Stages that run in step go on from the same place."""
     done = {}
     for stage, planned in rows.items():
-        steps = cache.unfinished(stage.features.recipe, job.source).sound_steps()
+        steps = unfinished[stage].sound_steps()
         done[stage] = len(planned.frames) if steps >= len(planned.times) else steps // planned.steps_per_item
 
     def leader(stage: Stage) -> Stage:

@@ -14,6 +14,7 @@ import torch
 from cache.entry import EntryWriter, NotFinite
 from cache.identity.digests import Stamp
 from cache.store import Cache, DamagedEntry
+from cache.unfinished import Unfinished
 from pipeline.extractors.base import Arrays, Batch, Compute, EntryExtractor
 from pipeline.hardware.devices import (
     batch_size_for,
@@ -98,6 +99,7 @@ class _Work:
     edges: np.ndarray
     rows: dict[Stage, Steps]
     writers: dict[Stage, EntryWriter]  # of the entries that are not committed yet
+    unfinished: dict[Stage, Unfinished]
     upstream_steps: dict[Stage, deque[Arrays]] = field(default_factory=lambda: defaultdict(deque))  # by reader
     waiting: dict[Stage, deque[DecodedStep]] = field(default_factory=lambda: defaultdict(deque))  # for those
     counts: dict[Stage, list[int]] = field(default_factory=lambda: defaultdict(list))
@@ -181,11 +183,11 @@ class _Runner:
     def _open(self, opened: Opened) -> None:
         job = opened.job
         writers = {stage: self.cache.writer(stage.features.recipe, job.source) for stage in job.stages}
-        work = self.work[job] = _Work(opened.edges, opened.rows, writers, saved=dict(opened.resumed))
+        work = self.work[job] = _Work(opened.edges, opened.rows, writers, opened.unfinished, saved=dict(opened.resumed))
         for stage, steps in opened.resumed.items():
             if steps:
                 log.info(f"{job.ids[0]}: going on after {steps:,} rows of {stage.features.name}")
-                for arrays in self.cache.unfinished(stage.features.recipe, job.source).read(steps):
+                for arrays in work.unfinished[stage].read(steps):
                     work.append(stage, arrays)
             if writers[stage].rows != steps:
                 self._fail(job, "another process removed its unfinished rows; run the command again")
@@ -306,7 +308,7 @@ class _Runner:
             return
         for stage, writer in work.writers.items():
             if stage in work.saved:
-                self.cache.unfinished(stage.features.recipe, job.source).save(writer, work.saved[stage])
+                work.unfinished[stage].save(writer, work.saved[stage])
                 work.saved[stage] = writer.rows
 
     def _commit_finished(self, job: Job) -> None:
@@ -315,6 +317,11 @@ class _Runner:
         if not work.decoded:
             return
         finished = [stage for stage in work.writers if not work.pieces_left(stage)]
+        if job.share:
+            if len(finished) == len(work.writers):
+                self._save_unfinished(job)
+                self.work.pop(job).discard()
+            return
         for stage in finished:
             self.committing.append(self.disk.submit(work.writers.pop(stage).commit))
             while self.committing and (len(self.committing) > 2 * WRITERS or self.committing[0].done()):
