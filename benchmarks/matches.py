@@ -1,5 +1,6 @@
 """Rare events in long recordings. The matches are UT-Interaction's clips, one after another, and share no people."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from pipeline.importing import import_features
 
 MATCHES, FPS, WIDTH, HEIGHT = 6, 30, 320, 240
 ROWS_A_SECOND = 2.5
-UNSEEN = (4, 5)  # the defaults were chosen with 0 and 1 unseen
+UNSEEN = [(0, 1), (2, 3), (4, 5)]  # in turn
 
 Clips = list[tuple[float, float, str, bool]]  # start, end, label, and whether it is mirrored
 
@@ -27,19 +28,22 @@ def events(shared: Path, folder: Path) -> Iterator[str]:
     clips = write_matches(shared, folder)
     view = open_view(folder / "manifest.csv", folder / "cache")
     extract(view, {"i3d": I3D(weights=str(seeded_or_real_weights(shared, "i3d")))})
-    for head in ("per-row", "kernel", "mstcn", "auto"):
-        yield each_class_as_the_event(view, clips, head, UNSEEN)
+    for head in ("per-row", "auto"):
+        yield each_class_as_the_event(view, clips, head)
 
 
-def each_class_as_the_event(view: CacheView, clips: Sequence[Clips], head: str, unseen: Sequence[int]) -> str:
+def each_class_as_the_event(view: CacheView, clips: Sequence[Clips], head: str) -> str:
     counts = []
-    for label in sorted({label for _, _, label, _ in clips[0]}):
+    labels = sorted({label for _, _, label, _ in clips[0]})
+    for label, unseen in itertools.product(labels, UNSEEN):
         annotated, new = (_with_rare(view, clips, label, unseen, is_new) for is_new in (False, True))
         run = train(annotated, head, "rows", runs_folder=view.manifest.path.parent / "runs", report=False)
         test = evaluate(run.path, new)["test"]
         counts.append([test["events_found"], test["events_missed"], test["false_alarms"]])
     found, missed, false = np.sum(counts, axis=0)
-    return f"{head}: recall {found / (found + missed):.0%}, precision {found / max(1, found + false):.0%}; {counts}"
+    by_label = dict(zip(labels, np.reshape(counts, (len(labels), -1, 3)).sum(axis=1).tolist(), strict=True))
+    shares = f"recall {found / (found + missed):.0%}, precision {found / max(1, found + false):.0%}"
+    return f"{head}: {shares}; found, missed and false: {by_label}"
 
 
 def write_matches(shared: Path, folder: Path) -> list[Clips]:
@@ -73,7 +77,7 @@ def write_matches(shared: Path, folder: Path) -> list[Clips]:
 
 def _with_rare(view: CacheView, clips: Sequence[Clips], label: str, unseen: Sequence[int], is_new: bool) -> CacheView:
     """Without the rows of this label's mirrored clips, it is about a tenth of the time. One extraction serves all."""
-    folder = view.manifest.path.parent / f"{label}-{'new' if is_new else 'annotated'}"
+    folder = view.manifest.path.parent / f"{label}-{unseen[0]}-{'new' if is_new else 'annotated'}"
     folder.mkdir(exist_ok=True)
     arrays = {}
     for match in (each for each in range(MATCHES) if (each in unseen) == is_new):

@@ -199,4 +199,7 @@ class SegmentsAuto(Auto):
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
-        return {"members": "kernel"} if videos < FEWEST_FOR_SEGMENTERS else {}
+        """Imported features are often tuned on the training videos, where a linear model then looks far too good."""
+        if videos < FEWEST_FOR_SEGMENTERS:
+            return {"members": "kernel"}
+        return {"members": "mstcn+asformer"} if features["backbone"].imported else {}

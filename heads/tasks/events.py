@@ -12,6 +12,7 @@ from heads.tasks.segment_metrics import count_found, runs_of
 THRESHOLDS = np.linspace(0.05, 0.95, 19).round(2).tolist()
 LENGTH_SHARES = (0.25, 0.5, 0.0)  # of a short event's length; the first wins a tie
 SHORT_EVENT = 10  # percentile
+STANDARD_ERRORS = 1.0
 MOST_STEPS = 100_000  # that a rule is chosen on
 
 
@@ -91,12 +92,15 @@ def best_rule(videos: Sequence[tuple[Steps, Sequence[Segment]]], lengths: Sequen
     if not (true := sum(len(events) for _, events in videos)):
         return EventRule()
     short = float(np.percentile(lengths, SHORT_EVENT))
-    candidates = {}
+    curves = {}
     for shortest, gap in itertools.product(LENGTH_SHARES, repeat=2):
         rule = EventRule(None, round(shortest * short, 3), round(gap * short, 3))
         found, said = np.sum([steps.sweep(events, rule) for steps, events in videos], axis=0).T
-        # A few events leave the best threshold to luck, so one is taken whose neighbours are good too.
-        f1 = np.convolve(np.pad(2 * found / (true + said), 2), np.array([1, 2, 3, 2, 1]) / 9, "valid")
-        for threshold, value in zip(THRESHOLDS, f1, strict=True):
-            candidates[replace(rule, threshold=threshold)] = round(value, 6), -abs(threshold - 0.5)
-    return max(candidates, key=candidates.__getitem__)
+        curves[rule] = np.convolve(np.pad(2 * found / (true + said), 2), np.array([1, 2, 3, 2, 1]) / 9, "valid")
+    rule = max(curves, key=lambda each: round(curves[each].max(), 6))
+
+    # A few events leave the best threshold to luck. Of those that may be as good, the one nearest a half is taken.
+    best = curves[rule].max()
+    allowance = STANDARD_ERRORS * np.sqrt(max(0, best * (1 - best)) / true) + 1e-6
+    good = [threshold for threshold, f1 in zip(THRESHOLDS, curves[rule], strict=True) if f1 >= best - allowance]
+    return replace(rule, threshold=min(good, key=lambda threshold: abs(threshold - 0.5)))
