@@ -72,7 +72,7 @@ def main() -> None:
         run("pipe", "extract-boxes", "--clips", "1", "--short-side", "320")
         summary = run("pipe", "extract-actors", "--clips", "1")
         run("pipe", "extract-group", "--every", "4")
-        run("heads", "train", "goat", "--backbone", "i3d+group", "--epochs", "3", "--out", "run")
+        run("heads", "train", "goat", "--backbone", "i3d+group", "--epochs", "3", "--set", "trust=1", "--out", "run")
         (answer,) = json.loads(run("heads", "predict", "run", new, "--overlay", "scored.mp4", "--json"))
 
         assert f"nobody in 0 of {VIDEOS}" in summary, summary

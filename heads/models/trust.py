@@ -44,7 +44,5 @@ def earned_trust(losses_at: Callable[[float], np.ndarray], train: Sequence[Examp
 
 def remark_on(trust: float) -> str:
     if not trust:
-        return (
-            "On left-out training videos the network did not improve on its closed-form start, so that answers alone."
-        )
+        return "Nothing in left-out training videos shows that the network improves on its start, which answers alone."
     return f"By left-out training videos, {trust:.0%} of the network's correction is added to its closed-form start."
