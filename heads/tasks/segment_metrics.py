@@ -135,12 +135,27 @@ METRICS = {
 }
 EVENT_METRICS = {
     "event_recall": Metric(
-        "events found %", 1, ratio(FOUND, TRUE_EVENTS), "percent", "The share of the true events that it finds."
+        "events found %",
+        1,
+        ratio(FOUND, TRUE_EVENTS),
+        "percent",
+        "The share of the true events that it finds.",
+        pools_folds=True,
     ),
     "event_precision": Metric(
-        "event precision %", 1, ratio(FOUND, SAID_EVENTS), "percent", "The share of its events that are true ones."
+        "event precision %",
+        1,
+        ratio(FOUND, SAID_EVENTS),
+        "percent",
+        "The share of its events that are true ones.",
+        pools_folds=True,
     ),
     "false_alarms_per_hour": Metric(
-        "false alarms an hour", 1, ratio(FALSE_ALARMS, SECONDS, 3600), "error", "Its events that are no true ones."
+        "false alarms an hour",
+        1,
+        ratio(FALSE_ALARMS, SECONDS, 3600),
+        "error",
+        "Its events that are no true ones.",
+        pools_folds=True,
     ),
 }
