@@ -89,8 +89,12 @@ class CacheView:
         """A command with this view's manifest and cache, ready to paste."""
         return with_paths(command, self.manifest.path if self.manifest.is_file else DEFAULT_MANIFEST, self.cache.root)
 
+    def held_sets(self) -> list[FeatureSet]:
+        """The feature sets with an entry for at least one row of the manifest."""
+        return [each for each in self.cache.feature_sets() if self.keys_of(each) & self.cache.held(each.recipe)]
+
     def not_found(self, handle: str) -> str:
-        held = [each for each in self.cache.feature_sets() if self.keys_of(each) & self.cache.held(each.recipe)]
+        held = self.held_sets()
         message = f"The cache {self.cache.root} has no {handle!r} features for {self.manifest.path}."
         return f"{message} It has {', '.join(each.handle for each in held)}." if held else message
 

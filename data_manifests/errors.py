@@ -20,6 +20,11 @@ def refuse_problems(path: Path, problems: Sequence[str]) -> None:
         raise InputError(f"{path} has {count(len(problems), 'problem')}:\n{bullet_list(problems, limit=100)}")
 
 
+def refuse_overwriting(path: Path, option: str = "--out") -> None:
+    if path.exists():
+        raise InputError(f"{path} already exists, and will not be overwritten. Choose another {option}, or delete it.")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -9,6 +9,7 @@ import typer
 
 from cache.files import write_bytes
 from data_manifests import InputError
+from data_manifests.errors import refuse_overwriting
 from pipeline.terminal.commands import (
     new_app,
     print_table,
@@ -52,8 +53,7 @@ FORMAT_OF_SUFFIX = {".md": Format.markdown, ".csv": Format.csv, ".tex": Format.l
 def format_for(asked: Format | None, out: Path | None, for_files: tuple[Format, ...]) -> Format:
     if not out:
         return asked or Format.table
-    if out.exists():
-        raise InputError(f"{out} already exists, and will not be overwritten. Choose another --out, or delete it.")
+    refuse_overwriting(out)
     if (format := asked or FORMAT_OF_SUFFIX.get(out.suffix.lower())) not in for_files:
         suffixes = [suffix for suffix, each in FORMAT_OF_SUFFIX.items() if each in for_files]
         raise InputError(f"--out {out} must end in {' or '.join(suffixes)}.")

@@ -78,6 +78,11 @@ def change_over_time(backbone: Arrays) -> float | None:
     return float(np.linalg.norm(steps - steps.mean(axis=0)) / max(float(np.linalg.norm(steps)), 1e-30))
 
 
+def widths_of_sets(example: Example) -> dict[str, int]:
+    """Of each feature set of the backbone, under the names by which the kernel heads look for them."""
+    return {f"set {number}": width for number, width in enumerate(example.set_widths, 1)}
+
+
 def widths_of(examples: Iterable[Example], expected: Mapping[str, int] | None = None) -> dict[str, int]:
     """The last axis of each held input, which imports can get wrong."""
     widths = dict(expected or {})

@@ -1,15 +1,17 @@
 """How far to trust a network that corrects a closed-form start."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from data_manifests.options import Options, option
 from heads.data.examples import Example
-from heads.models.base import Head, Part, Training
+from heads.models.base import Head, Part
 from heads.models.linear import blocks_of
 
 HALVES = 2
@@ -25,13 +27,41 @@ class StartSettings(Options):
         None, "The share of the correction that counts. [default: by left-out training videos]", least=0, most=1
     )
 
+    @property
+    def starts_from_kernel(self) -> bool:
+        return self.linear_start and self.start == "kernel"
 
-def trial_networks(head: Head, settings: Training, train: Sequence[Example]) -> list[Part]:
-    """Copies of the prepared head, each to be trained on one half of the videos and tried on the other."""
-    if len(train) < FEWEST_VIDEOS or not settings.epochs:
-        return []
-    copies = [copy.deepcopy(head, {id(each): each for each in train}) for _ in range(HALVES)]  # which share the data
-    return [Part("trial", copies, settings, "correction")]
+
+class CorrectingHead(Head):
+    """A network whose answer corrects that of a closed-form start, as far as it is trusted."""
+
+    settings: Any  # both `Training` and `StartSettings`
+    trust: Tensor
+
+    def add_start(self, kernel: type[Head], linear: type[Head], widths: Mapping[str, int]) -> None:
+        """Builds whichever of the two the settings ask for, if any."""
+        settings = self.settings
+        start_type = kernel if settings.starts_from_kernel else linear
+        self.linear = start_type(settings, widths) if settings.linear_start else None
+        self.register_buffer("trust", torch.tensor(1.0 if settings.trust is None else settings.trust))
+
+    @property
+    def start(self) -> Head | None:
+        return self.linear
+
+    @property
+    def earns_trust(self) -> bool:
+        return self.settings.linear_start and self.settings.trust is None
+
+    def parts(self, train: Sequence[Example]) -> list[Part]:
+        """Copies of the prepared head, each to be trained on one half of the videos and tried on the other."""
+        if not self.earns_trust or len(train) < FEWEST_VIDEOS or not self.settings.epochs:
+            return []
+        copies: list[Head] = [copy.deepcopy(self, {id(each): each for each in train}) for _ in range(HALVES)]
+        return [Part("trial", copies, self.settings, "correction")]  # the copies share the data
+
+    def remarks(self) -> list[str]:
+        return [remark_on(float(self.trust))] if self.earns_trust else []
 
 
 def earned_trust(losses_at: Callable[[float], np.ndarray], train: Sequence[Example]) -> float:

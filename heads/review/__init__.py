@@ -8,6 +8,7 @@ from cache.features import open_view
 from cache.files import write_bytes
 from cache.view import CacheView
 from data_manifests import InputError
+from data_manifests.errors import refuse_overwriting
 from data_manifests.table import as_csv
 from heads.reporting import write_page
 from heads.reporting.material import THUMBNAIL_SIDE, jpeg_uri
@@ -76,8 +77,8 @@ def review(
     table = Path(out) if out else unused(run.path / "review.html").with_suffix(".csv")
     if table.suffix.lower() != ".csv":
         raise InputError(f"--out {table} must end in .csv.")
-    if taken := next((each for each in (table, table.with_suffix(".html")) if each.exists()), None):
-        raise InputError(f"{taken} already exists, and will not be overwritten. Choose another --out, or delete it.")
+    refuse_overwriting(table)
+    refuse_overwriting(table.with_suffix(".html"))
     view = open_view(*RunFolder(run.path).locate(manifest, cache), record)
 
     done = Review(findings_of(SecondOpinion.of(run.description, view, extract, device)), table)

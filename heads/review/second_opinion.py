@@ -10,7 +10,7 @@ from data_manifests.errors import count
 from heads.data.examples import Example
 from heads.data.inputs import Inputs, identities
 from heads.data.kinship import Kinship
-from heads.data.loading import widths_of
+from heads.data.loading import widths_of, widths_of_sets
 from heads.data.roles import backbone_roles
 from heads.data.twins import sketch_of
 from heads.data.used_rows import UsedRow
@@ -62,7 +62,7 @@ class SecondOpinion:
 
         first = loaded[rows[0].id].example
         widths = widths_of(each.example for each in loaded.values())
-        widths |= {f"set {number}": width for number, width in enumerate(first.set_widths, 1)}
+        widths |= widths_of_sets(first)
         used = [UsedRow.of(row, task.remembered(truths[row.id]), sources[row.id]) for row in labelled]
         own = replace(run, network=network, options=asdict(settings), features=features, rows=used, widths=widths)
         model = Model(own, pick_device("cpu"))

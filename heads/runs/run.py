@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from cache.files import read_json
 from data_manifests import InputError
@@ -69,12 +70,14 @@ class Run:
         """Whether its network's attention means anything: steps improved on its start, and it beats chance."""
         if self.history.chosen_epoch == 0 or self.history.trust == 0:
             return False
-        test = self.metrics.get("test")
-        return not test or test["videos"] < MIN_VIDEOS_FOR_INTERVAL or self.task.is_clearly_above_chance(test)
+        return self._may_beat_chance(self.metrics.get("test"))
 
     @property
     def baseline_has_learnt(self) -> bool:
-        test = self.metrics.get("test", {}) | self.metrics.get("baseline", {})
+        return self._may_beat_chance(self.metrics.get("test", {}) | self.metrics.get("baseline", {}))
+
+    def _may_beat_chance(self, test: dict[str, Any] | None) -> bool:
+        """It clearly does, or there are too few test videos to tell."""
         return not test or test["videos"] < MIN_VIDEOS_FOR_INTERVAL or self.task.is_clearly_above_chance(test)
 
     def cautions(self) -> list[str]:

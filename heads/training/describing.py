@@ -11,7 +11,7 @@ from cache.stretches import StretchView
 from data_manifests import Row
 from heads.data.inputs import imports_of
 from heads.data.kinship import named_part_of
-from heads.data.loading import widths_of
+from heads.data.loading import widths_of, widths_of_sets
 from heads.data.used_rows import UsedRow
 from heads.runs.description import Description, Location
 from heads.runs.folder import WEIGHTS
@@ -31,7 +31,6 @@ def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> De
     used = [_used(request, data, row) for row in rows]
     task = head_type.task_type([row for row in used if row.split == "train"], settings)
     first = data.loaded[rows[0].id].example
-    set_widths = {f"set {number}": width for number, width in enumerate(first.set_widths, 1)}
     return Description(
         head=request.head,
         network=choices.head,
@@ -49,7 +48,7 @@ def describe(request: Request, data: DataSet, seed: int, fold: int | None) -> De
         manifest=Location.of(view.manifest.path),
         cache=Location.of(view.cache.root),
         versions={name: version(name) for name in LIBRARIES},
-        widths=widths_of(each.example for each in data.loaded.values()) | set_widths,
+        widths=widths_of(each.example for each in data.loaded.values()) | widths_of_sets(first),
         typical_seconds=_typical_seconds(data, rows),
         adapts_to=head_type.adapts_to(settings),
         keeps_outliers=request.keep_outliers,

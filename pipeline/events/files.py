@@ -8,6 +8,7 @@ from pathlib import Path
 from cache.files import write_bytes
 from data_manifests import InputError, Manifest, Row
 from data_manifests.annotations.formats import WRITERS
+from data_manifests.errors import refuse_overwriting
 from pipeline.events import Event
 from pipeline.events.names import name_of_video, unused
 
@@ -19,8 +20,7 @@ def is_event_file(out: Path | None) -> bool:
 
 
 def check_out(out: Path) -> None:
-    if out.exists():
-        raise InputError(f"{out} already exists, and will not be overwritten. Choose another --out, or delete it.")
+    refuse_overwriting(out)
     if out.suffix.lower() not in (suffixes := (".csv", ".json", *WRITERS)):
         raise InputError(f"--out {out} must end in {' or '.join(suffixes)}.")
 

@@ -40,7 +40,7 @@ def _default(view: CacheView, needs_words: bool) -> FeatureSet | None:
     for name in (NAME,) if needs_words else (*FOR_EXAMPLES, NAME):
         if found := view.find(name):
             return found
-    held = [each for each in view.cache.feature_sets() if view.keys_of(each) & view.cache.held(each.recipe)]
+    held = view.held_sets()
     if needs_words:
         held = [each for each in held if _is_from_transformers(each) and _has_words(each)]
     if len(held) > 1:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cache.view import CacheView
-from data_manifests import InputError
+from data_manifests.errors import refuse_overwriting
 from pipeline.pictures.charts import chart, check_picture_path, save
 from pipeline.sampling import three_moments
 from pipeline.search import Results
@@ -19,8 +19,7 @@ SIDE, MARGIN = 280, 4  # pixels
 
 def check_sheet(path: Path) -> None:
     check_picture_path(path)
-    if path.exists():
-        raise InputError(f"{path} already exists, and will not be overwritten. Choose another --sheet, or delete it.")
+    refuse_overwriting(path, "--sheet")
 
 
 def draw_sheet(path: Path, view: CacheView, results: Results) -> None:

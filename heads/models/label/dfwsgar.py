@@ -22,13 +22,13 @@ from heads.data.examples import Batch, Example, batches
 from heads.data.joining import Entries
 from heads.data.roles import FINE_TUNED_MAPS, STREAMED_MAPS, Needs, require_trainable
 from heads.data.streams import DEFAULT_FRAMES, FrameDraw
-from heads.models.base import Head, Part, Preset, Schedule, Training, kaiming_linear
+from heads.models.base import Preset, Schedule, Training, kaiming_linear
 from heads.models.kernel import LabelKernel, hold_steps_and_length
 from heads.models.label import papers
 from heads.models.label.pool import Pool, PoolSettings
 from heads.models.label.tokens import RelationBlock, TokenConvolutions, TokenEncoder
 from heads.models.label.trunk import Trunk
-from heads.models.trust import StartSettings, earned_trust, remark_on, trial_networks
+from heads.models.trust import CorrectingHead, StartSettings, earned_trust
 from heads.tasks import Task
 from heads.tasks.label import LabelTask
 from pipeline.extractors import Maps
@@ -76,11 +76,12 @@ class DfwsgarSettings(PoolSettings, StartSettings):
             )
 
 
-class Dfwsgar(Head):
+class Dfwsgar(CorrectingHead):
     task_type = LabelTask
     settings_type: ClassVar[type[Training]] = DfwsgarSettings
     presets: ClassVar = papers.DFWSGAR
-    trust: Tensor
+    settings: DfwsgarSettings
+    linear: LabelKernel | Pool | None
 
     def __init__(self, settings: DfwsgarSettings, widths: Mapping[str, int], maps: Maps | None = None) -> None:
         super().__init__(settings, widths)
@@ -98,9 +99,7 @@ class Dfwsgar(Head):
         )
         self.actor_classifier = kaiming_linear(width, self.classes)
         self.time_code = nn.Parameter(torch.randn(settings.spans, width)) if settings.time_code else None
-        start_type = LabelKernel if settings.start == "kernel" else Pool
-        self.linear = start_type(settings, widths) if settings.linear_start else None
-        self.register_buffer("trust", torch.tensor(1.0 if settings.trust is None else settings.trust))
+        self.add_start(LabelKernel, Pool, widths)
 
     @classmethod
     def build(cls, settings: DfwsgarSettings, widths: Mapping[str, int], backbone: FeatureSet) -> Self:
@@ -119,13 +118,9 @@ class Dfwsgar(Head):
     @classmethod
     def hold(cls, settings: DfwsgarSettings, entries: Entries) -> Arrays:
         held = Pool.hold(settings, entries)
-        if settings.linear_start and settings.start == "kernel":
+        if settings.starts_from_kernel:
             held |= hold_steps_and_length(entries, STEPS_FOR_START)
         return held
-
-    @property
-    def start(self) -> Head | None:
-        return self.linear
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
@@ -150,11 +145,8 @@ class Dfwsgar(Head):
         if self.linear:
             self.linear.prepare(train)
 
-    def parts(self, train: Sequence[Example]) -> list[Part]:
-        return trial_networks(self, self.settings, train) if self._earns_trust else []
-
     def conclude(self, task: Task, train: Sequence[Example], left_out: Mapping[str, Sequence[np.ndarray]]) -> None:
-        if not self.linear or not self._earns_trust:
+        if not self.linear or not self.earns_trust:
             return
         start = torch.as_tensor(self.linear.left_out_predictions).clamp(min=1e-30).log()
         corrections = torch.from_numpy(np.array(left_out.get("trial", np.zeros(start.shape))))
@@ -164,13 +156,6 @@ class Dfwsgar(Head):
             return ((start + trust * corrections).softmax(dim=1) - wanted).square().sum(dim=1).numpy()
 
         self.trust.fill_(earned_trust(brier_scores, train))
-
-    def remarks(self) -> list[str]:
-        return [remark_on(float(self.trust))] if self._earns_trust else []
-
-    @property
-    def _earns_trust(self) -> bool:
-        return self.settings.linear_start and self.settings.trust is None
 
     def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Tokens (clips, T, K, width), and their attention (blocks, clips, T, K, H, W)."""

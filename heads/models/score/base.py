@@ -17,12 +17,11 @@ from data_manifests.options import option
 from heads.data.examples import Batch, Example
 from heads.data.joining import Entries, join_by_time
 from heads.data.roles import Needs
-from heads.models.base import Head, Part
 from heads.models.clips import ClipEncoder, ClipSettings
 from heads.models.goat import LOGO_CLIPS
 from heads.models.kernel import ScoreKernel, hold_steps_and_length
 from heads.models.score.ridge import Ridge
-from heads.models.trust import StartSettings, earned_trust, remark_on, trial_networks
+from heads.models.trust import CorrectingHead, StartSettings, earned_trust
 from heads.tasks import Task
 from heads.tasks.score import ScoreTask
 
@@ -35,21 +34,19 @@ class ScoreSettings(ClipSettings, StartSettings):
     scale_scores: bool = option(True, "Put the training scores on 15 to 85; otherwise they must lie in 0 to 100.")
 
 
-class ScoreHead(Head):
+class ScoreHead(CorrectingHead):
     """Networks work in points, from 0 to 100."""
 
     task_type = ScoreTask
     prediction_batch = 8
     scale: Tensor  # the score of 0 points, and of one point
-    trust: Tensor
+    settings: ScoreSettings
 
     def __init__(self, settings: ScoreSettings, widths: Mapping[str, int], chunks: int = 1, adapt: bool = True) -> None:
         super().__init__(settings, widths)
         self.settings = settings
         self.encoder = ClipEncoder(settings, widths, chunks, adapt)
-        start_type = ScoreKernel if settings.start == "kernel" else Ridge
-        self.linear = start_type(settings, widths) if settings.linear_start else None
-        self.register_buffer("trust", torch.tensor(1.0 if settings.trust is None else settings.trust))
+        self.add_start(ScoreKernel, Ridge, widths)
         self.register_buffer("scale", torch.tensor([0.0, 1.0]))
 
     @classmethod
@@ -59,13 +56,9 @@ class ScoreHead(Head):
     @classmethod
     def hold(cls, settings: ScoreSettings, entries: Entries) -> Arrays:
         held = join_by_time(entries, LOGO_CLIPS)
-        if settings.linear_start and settings.start == "kernel":
+        if settings.starts_from_kernel:
             held |= hold_steps_and_length(entries, LOGO_CLIPS)
         return held
-
-    @property
-    def start(self) -> Head | None:
-        return self.linear
 
     def lr_multipliers(self) -> dict[str, float]:
         return {"encoder.graph.": self.settings.graph_lr}
@@ -93,11 +86,8 @@ class ScoreHead(Head):
         self.register_buffer("left_out", start + torch.zeros_like(truth), persistent=False)
         self.register_buffer("wanted", truth - start + TOP_SCORE / 2, persistent=False)
 
-    def parts(self, train: Sequence[Example]) -> list[Part]:
-        return trial_networks(self, self.settings, train) if self._earns_trust else []
-
     def conclude(self, task: Task, train: Sequence[Example], left_out: Mapping[str, Sequence[np.ndarray]]) -> None:
-        if not self._earns_trust:
+        if not self.earns_trust:
             return
         start = np.asarray(self.left_out_predictions)
         errors = np.array([each.target for each in train]) - start
@@ -105,13 +95,6 @@ class ScoreHead(Head):
         trust = earned_trust(lambda trust: np.square(errors - trust * corrections), train)
         self.trust.fill_(trust)
         self.left_out_predictions = start + trust * corrections
-
-    def remarks(self) -> list[str]:
-        return [remark_on(float(self.trust))] if self._earns_trust else []
-
-    @property
-    def _earns_trust(self) -> bool:
-        return self.settings.linear_start and self.settings.trust is None
 
     def points(self, scores: Tensor) -> Tensor:
         return (scores - self.scale[0]) / self.scale[1]
