@@ -69,9 +69,9 @@ class _OldFormat:
         if sorted(keys) != sorted(self._storages):
             raise ValueError("it lacks the numbers of some tensors")
         for storage in map(self._storages.__getitem__, keys):
-            length = int.from_bytes(self._file.read(8), "little")
+            length = self._file.read(8)
             data = self._file.read(storage.nbytes)
-            if (length, len(data)) != (len(storage), storage.nbytes):
+            if length != len(storage).to_bytes(8, "little") or len(data) != storage.nbytes:
                 raise ValueError("it is cut short")
             if data:
                 storage.view(torch.uint8).numpy().data[:] = data

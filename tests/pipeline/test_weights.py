@@ -87,9 +87,11 @@ def test_a_file_from_before_torch_1_6_is_read_exactly_and_a_short_or_harmful_one
         {"epoch": 3, "state_dict": OrderedDict(tensors)}, path := Path("old.pth"), _use_new_zipfile_serialization=False
     )
     torch.testing.assert_close(Checkpoint.read(path, "any").tensors, tensors, rtol=0, atol=0)
-    path.write_bytes(path.read_bytes()[:-1])
     torch.save({"state_dict": os.mkdir}, "bad.pth", _use_new_zipfile_serialization=False)
-    for name in ("old.pth", "bad.pth"):
+    for name in ("whole", "none"):  # one file ends with numbers, and the other with an empty tensor's length
+        torch.save({name: tensors[name]}, short := Path(f"{name}.pth"), _use_new_zipfile_serialization=False)
+        short.write_bytes(short.read_bytes()[:-1])
+    for name in ("whole.pth", "none.pth", "bad.pth"):
         with pytest.raises(InputError, match="damaged, or holds more than tensors"):
             Checkpoint.read(Path(name), "any")
 
