@@ -1,4 +1,3 @@
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ from data_manifests import InputError
 from data_manifests.options import option
 from pipeline.extractors.base import Arrays, Batch, Compute, Extractor, path_option
 from pipeline.extractors.clips import MAX_CLIPS
-from pipeline.extractors.weights import HubWeights, own_file, saved_model
+from pipeline.extractors.weights import HubWeights, own_file, read_settings, saved_model
 from pipeline.people.regions import inside, parse_region
 from pipeline.people.verdicts import people_found
 from pipeline.sampling import KeyFrames, Sampling, StretchedWindows, WindowMiddles, Windows
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     import torch
 
     from pipeline.mmdet_worker import Process
+    from pipeline.networks.detector import Detector
 
 DETR = HubWeights(  # Apache-2.0
     "facebook/detr-resnet-50",
@@ -130,7 +130,7 @@ class Boxes(RegionExtractor, KeyFrameExtractor):
 
     @cached_property
     def _trained_size(self) -> dict[str, int]:
-        preprocessing = json.loads(self.weight_files()[1].read_text(encoding="utf-8"))
+        preprocessing = read_settings(self.weight_files()[1])
         size = preprocessing.get("size", 800)
         if isinstance(size, int):
             return {"shortest_edge": size, "longest_edge": preprocessing.get("max_size", 1333)}
@@ -172,12 +172,13 @@ class Boxes(RegionExtractor, KeyFrameExtractor):
     def summary(self, counts: np.ndarray) -> str:
         return people_found(counts)
 
-    def _detector(self, device: "torch.device") -> Any:
+    def _detector(self, device: "torch.device") -> "Detector":
         if self.mmdet_config:
             from pipeline.networks.mmdet_detector import MmdetDetector
 
             return MmdetDetector(self._mmdet, self.weight_files()[0], self.model, device)
-        from pipeline.networks.detector import PersonDetector
+        from pipeline.networks.detector import load_detector
         from pipeline.networks.precision import Formats
 
-        return PersonDetector(self.weight_files()[0].parent, self.model, device, Formats.of(device, self.precision))
+        formats = Formats.of(device, self.precision, allows_int8=True)
+        return load_detector(self.weight_files(), self.model, device, formats)

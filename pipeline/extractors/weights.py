@@ -1,11 +1,13 @@
 """Weight files: the user's own, or a pinned download. There is no other fallback."""
 
 import hashlib
+import json
 import logging
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cache.files import atomic_path
 from data_manifests import InputError
@@ -125,6 +127,14 @@ def _hub_preprocessor(repo: str, commit: str, option: str) -> Path:
     if failures:
         raise failures[0]
     raise NotOnHub(f"{repo} has no {' or '.join(PREPROCESSOR_FILES)}, so it does not say how to prepare its frames.")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A saved model's configuration or preprocessor."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} does not hold a model's settings: {error}") from error
 
 
 def own_file(path: str) -> Path:

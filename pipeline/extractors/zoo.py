@@ -1,4 +1,3 @@
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from data_manifests import InputError
 from data_manifests.options import option
 from pipeline.extractors.base import Arrays, Batch, Compute, half, path_option
 from pipeline.extractors.clips import SIDE, ClipExtractor
-from pipeline.extractors.weights import HubWeights, UrlWeights, own_file, saved_model
+from pipeline.extractors.weights import HubWeights, UrlWeights, own_file, read_settings, saved_model
 from pipeline.sampling import Sampling, Thinned
 
 if TYPE_CHECKING:
@@ -135,4 +134,4 @@ class Clips(ClipExtractor):
     @cached_property
     def _saved(self) -> list[dict[str, Any]]:
         """A transformers model's configuration, and its preprocessor's."""
-        return [json.loads(file.read_bytes()) for file in self.weight_files()[:2]]
+        return [read_settings(file) for file in self.weight_files()[:2]]

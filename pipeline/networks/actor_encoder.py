@@ -4,15 +4,13 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from timm.models.inception_v3 import InceptionV3
-from torch import nn
-from torchvision.ops import roi_align
+from torch import Tensor
 
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import Normalise, fold_norms
+from pipeline.networks.inception import Inception
+from pipeline.networks.layers import Normalise
 from pipeline.networks.precision import Formats, Trial, lowered, trial_picture
 
-FINE_TAP, COARSE_TAP = "Mixed_5d", "Mixed_6e"  # 288 x 25 x 25 and 768 x 12 x 12 for a 224 x 224 frame
 CROP_CELLS = 5
 WIDTH = 288 + 768
 CLOSE_UP = np.array([107, 171])  # width and height; sizes that the network's strides divide
@@ -22,17 +20,9 @@ STEM_MARGINS = (9, 10)  # pixels that the stem's unpadded layers take off before
 
 class ActorEncoder:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, formats: Formats) -> None:
-        with torch.device("meta"):
-            children = dict(InceptionV3(norm_eps=1e-3).named_children())
-        names = list(children)[: list(children).index(COARSE_TAP) + 1]
-        for name in names:
-            checkpoint.load_into(children[name], f"{name}.")
-        layers = nn.Sequential(*(children[name] for name in names)).eval().requires_grad_(False)
-        fold_norms(layers, torch.zeros(1, 3, 224, 224))
-        layers = lowered(layers, device, formats, Trial(trial_picture()))
-        split = names.index(FINE_TAP) + 1
-        self.to_fine = layers[:split]
-        self.to_coarse = layers[split:]
+        network = lowered(Inception(checkpoint), device, formats, Trial(trial_picture()))
+        self.to_fine = network.to_fine
+        self.to_coarse = network.to_coarse
         self.normalise = Normalise([0.5] * 3, [0.5] * 3, device)
         self.close_ups_at_once = 4 if device.type == "cpu" else 128
 
@@ -42,9 +32,8 @@ class ActorEncoder:
         height, width = fine.shape[2:]
         coarse = F.interpolate(self.to_coarse(fine).float(), (height, width), mode="bilinear", align_corners=True)
         maps = torch.cat([fine.float(), coarse], dim=1)
-        cells = torch.from_numpy(boxes).to(maps.device) * maps.new_tensor([width, height, width, height])
-        crops = roi_align(maps, list(cells), CROP_CELLS, sampling_ratio=1, aligned=True)
-        return (crops.flatten(1) if whole_crops else crops.mean((2, 3))).unflatten(0, boxes.shape[:2]).cpu().numpy()
+        crops = roi_align(maps, torch.from_numpy(boxes).to(maps))
+        return (crops.flatten(2) if whole_crops else crops.mean((3, 4))).cpu().numpy()
 
     def encode_close_ups(
         self, frames: np.ndarray, boxes: np.ndarray, valid: np.ndarray, whole_crops: bool = False
@@ -69,6 +58,24 @@ class ActorEncoder:
         return (
             torch.cat([fine.float(), F.pad(coarse, (1, 2, 1, 2), mode="replicate")], dim=1).movedim(1, -1).cpu().numpy()
         )
+
+
+def roi_align(maps: Tensor, boxes: Tensor) -> Tensor:
+    """(frames, channels, height, width) and (frames, actors, 4) boxes in 0..1 to (frames, actors, channels, 5, 5).
+
+    Each cell of a crop is sampled at its centre. Importing torchvision for this would take a second.
+    """
+    rows = _sampling_weights(boxes[..., 1], boxes[..., 3], maps.shape[2])
+    columns = _sampling_weights(boxes[..., 0], boxes[..., 2], maps.shape[3])
+    return torch.einsum("faxw,faywc->facyx", columns, torch.einsum("fayh,fchw->faywc", rows, maps))
+
+
+def _sampling_weights(start: Tensor, end: Tensor, size: int) -> Tensor:
+    """(frames, actors, 5, size): linear interpolation along one axis of the maps."""
+    shares = (torch.arange(CROP_CELLS, device=start.device) + 0.5) / CROP_CELLS
+    places = torch.lerp(start[..., None], end[..., None], shares) * size - 0.5
+    distances = places.clamp(0, size - 1)[..., None] - torch.arange(size, device=start.device)
+    return (1 - distances.abs()).relu()
 
 
 def _close_up(frame: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

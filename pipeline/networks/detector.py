@@ -1,89 +1,50 @@
-"""People, as found by any object detector in transformers."""
+"""People, as found by a detector that was saved for transformers."""
 
-import re
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
-import transformers
-from torch import Tensor
 
-from pipeline.networks.layers import Conv, Linear, Normalise, attention, fold_norms, is_plain
+from pipeline.extractors.weights import read_settings
+from pipeline.networks import detr
+from pipeline.networks.checkpoints import Checkpoint
+from pipeline.networks.layers import IMAGENET_MEAN, IMAGENET_STD, Normalise
 from pipeline.networks.people import People, person_classes
-from pipeline.networks.precision import Formats, lowered
-from pipeline.networks.resnets import fuse_resnets
-from pipeline.networks.saved_models import load_saved_model
+from pipeline.networks.precision import Formats, Trial, lowered, trial_picture
 
-READS_EVERY_CELL = re.compile(r"\bencoder\b|encoder_attn\.[kv]_proj")
-DETR_READS_16_BITS_FROM = re.compile(r"\bencoder\b.*\.([qkv]_proj|fc1)$")
+# Of the backbone's last maps, on the test picture. The published weights get 0.9991 in int8, and keep their boxes.
+LEAST_COSINE = 0.9985
 
 
-class PersonDetector:
-    def __init__(self, folder: Path, name: str, device: torch.device, formats: Formats) -> None:
-        self.model, self.processor, _ = load_saved_model(folder, name, "AutoModelForObjectDetection")
-        self.people = person_classes(self.model.config.id2label, name)
-        _use_own_layers(self.model.requires_grad_(False))
-        self.model = lowered(self.model, device, formats, exact=_exact_modules(self.model))
-        self.normalise = Normalise(*self.processor.statistics, device)
-
+class Detector(Protocol):
     def detect(self, frames: np.ndarray, threshold: float) -> list[People]:
         """In each (height, width, RGB) frame."""
-        outputs = self.model(pixel_values=self.normalise(frames).movedim(-1, 1))
-        outputs.logits = outputs.logits.cpu()
-        outputs.pred_boxes = outputs.pred_boxes.cpu()
-        if not (outputs.logits.isfinite().all() and outputs.pred_boxes.isfinite().all()):
-            return [People.not_finite()] * len(frames)
-        return [
-            People.among(
-                found["boxes"].numpy(), found["scores"].numpy(), found["labels"].numpy(), self.people, threshold
-            )
-            for found in self.processor.own.post_process_object_detection(outputs, threshold, [(1, 1)] * len(frames))
-        ]
 
 
-def _use_own_layers(model: Any) -> None:
-    fold_norms(model, torch.zeros(1, 3, 256, 256))
-    fuse_resnets(model)
-    if _is_detr(model):
-        transformers.AttentionInterface.register("unmasked", _unmasked_attention)
-        model.set_attn_implementation({"": "unmasked"})
-    for name, module in list(model.named_modules()):
-        if type(module) is torch.nn.Conv2d and is_plain(module):
-            model.set_submodule(name, Conv(module.weight, module.bias, module.stride, module.padding))  # type: ignore[arg-type]
-        if type(module) is torch.nn.Linear:
-            model.set_submodule(name, Linear(module.weight, module.bias))
+def load_detector(files: list[Path], name: str, device: torch.device, formats: Formats) -> Detector:
+    """From its configuration, preprocessor and weights."""
+    config, preprocessor = map(read_settings, files[:2])
+    if detr.has_published_settings(config, preprocessor):
+        checkpoint = Checkpoint.read(files[2], "DETR")
+        if detr.has_published_names(checkpoint):
+            return DetrDetector(checkpoint, person_classes(config["id2label"], name), device, formats)
+    from pipeline.networks.transformers_detector import TransformersDetector
+
+    return TransformersDetector(files[0].parent, name, device, formats)
 
 
-def _exact_modules(model: Any) -> list[torch.nn.Module]:
-    """All but the convolutions and the linear layers over all cells, which are most of the work. They get float32.
+class DetrDetector:
+    def __init__(self, checkpoint: Checkpoint, people: list[int], device: torch.device, formats: Formats) -> None:
+        self.people = people
+        self.normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD, device)
+        network = detr.Detr(checkpoint)
+        trial = Trial(network.stem(trial_picture()), (0,), LEAST_COSINE, pointwise_in_int8=True)
+        network.stages = lowered(network.stages, device, formats, trial)
+        self.network = lowered(network, device, formats, exact=[network.stages, *network.exact_modules()])
 
-    With all of DETR in bfloat16, small boxes overlap their exact places by only 0.92.
-    """
-    exact = []
-    for name, module in model.named_modules():
-        if isinstance(module, Conv) or (isinstance(module, Linear) and READS_EVERY_CELL.search(name)):
-            in_backbone = isinstance(module, Conv) and "backbone" in name.split(".")
-            if not in_backbone and not (_is_detr(model) and DETR_READS_16_BITS_FROM.search(name)):
-                module.register_forward_hook(lambda _, inputs, output: output.float())
-            continue
-        if list(module.parameters(recurse=False)):
-            module.register_forward_pre_hook(lambda _, inputs: tuple(map(_as_float32, inputs)))
-        if not list(module.children()):
-            exact.append(module)
-    return exact
-
-
-def _is_detr(model: Any) -> bool:
-    return model.config.model_type == "detr"
-
-
-def _unmasked_attention(
-    _: object, query: Tensor, key: Tensor, value: Tensor, mask: object, scaling: float, **unused: object
-) -> tuple[Tensor, None]:
-    """No frame is padded. Centred keys give the same weights from smaller scores, which 16 bits hold better."""
-    return attention(query * scaling, key - key.mean(2, keepdim=True), value).transpose(1, 2), None
-
-
-def _as_float32(value: object) -> object:
-    return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
+    def detect(self, frames: np.ndarray, threshold: float) -> list[People]:
+        probabilities, boxes = self.network(self.normalise(frames).movedim(-1, 1))
+        scores, labels = probabilities.max(dim=-1)
+        boxes, scores, labels = (each.cpu().numpy() for each in (boxes, scores, labels))
+        return [People.among(boxes[n], scores[n], labels[n], self.people, threshold) for n in range(len(frames))]

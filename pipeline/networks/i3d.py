@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import Conv, MaxPool, fold_norm, same_padding
+from pipeline.networks.layers import Conv, MaxPool, joined_channels, same_padding
 
 NORM_EPS = 1e-3
 STAGES = (("3b", "3c"), ("4b", "4c", "4d", "4e", "4f"), ("5b", "5c"))
@@ -27,7 +27,8 @@ class InceptionI3D(nn.Module):
     def __init__(self, checkpoint: Checkpoint, channels: int = 3) -> None:
         """The flow stream has two channels."""
         super().__init__()
-        checkpoint.take(_unit_names(checkpoint, "conv3d_1a_7x7")[0], 64, channels, 7, 7, 7)
+        first_conv, _ = _unit_names(checkpoint, "conv3d_1a_7x7")
+        checkpoint.take(f"{first_conv}.weight", 64, channels, 7, 7, 7)
         self.stem = Conv(*_unit(checkpoint, "conv3d_1a_7x7"), stride=2, padding=(0, 0, 0), activation="relu")
         layers: list[nn.Module] = [MaxPool((1, 3, 3), (1, 2, 2))]
         layers += [Conv(*_unit(checkpoint, name), activation="relu") for name in ("conv3d_2b_1x1", "conv3d_2c_3x3")]
@@ -64,21 +65,16 @@ class Mixed(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         direct, wide, narrow = self.entry(x).split(self.widths, dim=1)
-        branches = (direct, self.wide(wide), self.narrow(narrow), self.after_pool(self.pool(x)))
-        return torch.cat([branch.movedim(1, -1) for branch in branches], dim=-1).movedim(-1, 1)
+        return joined_channels([direct, self.wide(wide), self.narrow(narrow), self.after_pool(self.pool(x))])
 
 
 def _unit_names(checkpoint: Checkpoint, unit: str) -> tuple[str, str]:
-    """The name of a unit's weight and of its norm, in this checkpoint's layout."""
+    """The name of a unit's convolution and of its norm, in this checkpoint's layout."""
     if "Conv3d_1a_7x7.conv3d.weight" not in checkpoint.tensors:
-        return f"{unit}.conv3d.weight", f"{unit}.batch3d"
+        return f"{unit}.conv3d", f"{unit}.batch3d"
     unit = functools.reduce(lambda name, pair: name.replace(*pair), BRANCHES.items(), unit).capitalize()
-    return f"{unit}.conv3d.weight", f"{unit}.bn"
+    return f"{unit}.conv3d", f"{unit}.bn"
 
 
 def _unit(checkpoint: Checkpoint, unit: str) -> tuple[Tensor, Tensor]:
-    weight, norm = _unit_names(checkpoint, unit)
-    scale, shift, mean, variance = (
-        checkpoint.take(f"{norm}.{name}") for name in ("weight", "bias", "running_mean", "running_var")
-    )
-    return fold_norm(checkpoint.take(weight), scale, shift, mean, variance, NORM_EPS)
+    return checkpoint.folded(*_unit_names(checkpoint, unit), NORM_EPS)

@@ -17,7 +17,13 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 LEAKY_SLOPE = 0.1
 ATTENTION_CHUNK_SCORES = 2**19  # attention scores that fit a core's L2 cache
 
-Activation = Literal["none", "relu", "leaky_relu"]
+Activation = Literal["none", "relu", "leaky_relu", "gelu"]
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "none": lambda x: x,
+    "relu": F.relu_,
+    "leaky_relu": lambda x: F.leaky_relu_(x, LEAKY_SLOPE),
+    "gelu": F.gelu,
+}
 
 
 class Conv(nn.Module):
@@ -48,10 +54,10 @@ class Conv(nn.Module):
             self.stride[-1] = 1
             self.padding[-1] = 0
             weight = F.pad(weight.movedim(1, -1).flatten(-2), (0, 1)).movedim(-1, 1)[..., None]
-        self.register_buffer("weight", weight.detach())
+        self.register_buffer("weight", weight.detach().contiguous(memory_format=self.layout))
         self.register_buffer("bias", None if bias is None else bias.detach())
         self.activation = activation
-        self.prepared: Tensor | None = None
+        self.packed = onednn.PackedWeights()
 
     def forward(self, x: Tensor, added: Tensor | None = None) -> Tensor:
         """`added` joins the result before the activation, and may be overwritten with it."""
@@ -59,23 +65,32 @@ class Conv(nn.Module):
         x = fold_rows(x, *self.folded) if self.folded else x
         if onednn.serves(x):
             geometry = (self.padding, self.stride, [1] * len(self.stride), 1)
-            if self.prepared is None:
-                self.prepared = onednn.pack_convolution(self.weight.contiguous(memory_format=self.layout), geometry, x)
+            weight = self.packed.for_input(x, lambda: onednn.pack_convolution(self.weight, geometry, x))
             activation = (self.activation, [LEAKY_SLOPE] if self.activation == "leaky_relu" else [])
             if added is None:
-                return onednn.convolution(x, self.prepared, self.bias, geometry, activation)
+                return onednn.convolution(x, weight, self.bias, geometry, activation)
             added = added.to(x.dtype).contiguous(memory_format=self.layout)
-            return onednn.add_convolution(added, x, self.prepared, self._bias_like(x), geometry, activation)
-        if self.prepared is None:
-            self.prepared = self.weight.contiguous(memory_format=self.layout)
-        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self.prepared, self._bias_like(x), self.stride, self.padding)
-        x = x if added is None else x.add_(added)
-        if self.activation == "leaky_relu":
-            return F.leaky_relu_(x, LEAKY_SLOPE)
-        return x.relu_() if self.activation == "relu" else x
+            return onednn.add_convolution(added, x, weight, self._bias_like(x), geometry, activation)
+        x = (F.conv3d if x.dim() == 5 else F.conv2d)(x, self.weight, self._bias_like(x), self.stride, self.padding)
+        return ACTIVATIONS[self.activation](x if added is None else x.add_(added))
 
     def _bias_like(self, x: Tensor) -> Tensor | None:
         return None if self.bias is None else self.bias.to(x.dtype)
+
+
+class ResidualBlock(nn.Module):
+    """A ResNet's, with each ReLU and the sum done by the convolution before it."""
+
+    def __init__(self, convs: list[Conv], shortcut: nn.Module | None) -> None:
+        super().__init__()
+        for conv in convs:
+            conv.activation = "relu"
+        self.first = nn.Sequential(*convs[:-1])
+        self.last = convs[-1]
+        self.shortcut = shortcut or nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last(self.first(x), added=self.shortcut(x))
 
 
 def fold_rows(x: Tensor, taps: int, stride: int, padding: int) -> Tensor:
@@ -88,32 +103,31 @@ def fold_rows(x: Tensor, taps: int, stride: int, padding: int) -> Tensor:
 
 
 class Linear(nn.Module):
-    """A linear layer with an optional GELU, packed and fused on a CPU as `Conv` is."""
+    """A linear layer with its activation, packed and fused on a CPU as `Conv` is."""
 
     weight: Tensor
     bias: Tensor | None
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, activation: Activation = "none") -> None:
         super().__init__()
         self.register_buffer("weight", weight.detach().contiguous())
         self.register_buffer("bias", None if bias is None else bias.detach())
-        self.gelu = gelu
+        self.activation = activation
         self._prepared: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype)
         if not onednn.serves(x):
-            x = F.linear(x, self.weight, self.bias)
-            return F.gelu(x) if self.gelu else x
+            return ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
         if self._prepared is None:
             self._prepared = onednn.pack_linear(self.weight, x)
-        return onednn.linear(x, self._prepared, self.bias, self.gelu)
+        return onednn.linear(x, self._prepared, self.bias, self.activation)
 
 
 class MaxPool(nn.Module):
     """Max pooling of non-negative maps, one axis at a time, without copying for the padding.
 
-    `padding` is that of torch for an odd kernel. Without it, the padding is TensorFlow's "same".
+    `padding` is that of torch, and at most 1. Without it, the padding is TensorFlow's "same".
     """
 
     def __init__(self, kernel: Sequence[int], stride: Sequence[int], padding: int | None = None) -> None:
@@ -127,9 +141,11 @@ class MaxPool(nn.Module):
         for axis, (kernel, stride) in enumerate(zip(self.kernel, self.stride, strict=True), start=1):
             if kernel == 1:
                 continue
-            before = self.padding or same_padding(bits.shape[axis], kernel, stride)[0]
             along = bits.movedim(axis, 0)
-            pooled = along[::stride].movedim(0, axis).clone(memory_format=torch.contiguous_format).movedim(axis, 0)
+            before, after = same_padding(len(along), kernel, stride) if self.padding is None else [self.padding] * 2
+            windows = (before + len(along) + after - kernel) // stride + 1
+            centres = along[::stride][:windows]
+            pooled = centres.movedim(0, axis).clone(memory_format=torch.contiguous_format).movedim(axis, 0)
             for offset in set(range(-before, kernel - before)) - {0}:
                 skipped = int(offset < 0)  # the first window's tap lies in the padding
                 taps = along[offset + skipped * stride :: stride][: len(pooled) - skipped]
@@ -137,6 +153,11 @@ class MaxPool(nn.Module):
                 torch.maximum(covered, taps, out=covered)
             bits = pooled.movedim(0, axis)
         return bits.view(x.dtype).movedim(-1, 1)
+
+
+def joined_channels(maps: Sequence[Tensor]) -> Tensor:
+    """The result is channels-last, even where a part is a slice of other maps."""
+    return torch.cat([each.movedim(1, -1) for each in maps], dim=-1).movedim(-1, 1)
 
 
 def bits_of(x: Tensor) -> Tensor:
@@ -152,7 +173,7 @@ def rounded_along_taps(weight: Tensor, rounded: Callable[[Tensor], Tensor]) -> T
         wanted = tap + error
         taps.append(rounded(wanted))
         error = wanted - taps[-1]
-    return torch.stack(taps, -1).view(weight.shape)
+    return torch.empty_like(weight, dtype=taps[0].dtype).copy_(torch.stack(taps, -1).view(weight.shape))
 
 
 def same_padding(size: int, kernel: int, stride: int) -> tuple[int, int]:

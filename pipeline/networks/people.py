@@ -30,7 +30,7 @@ class People(NamedTuple):
         return cls(np.full((1, 4), np.nan), np.ones(1))
 
 
-def person_classes(labels: Mapping[int, str], model: str) -> list[int]:
+def person_classes(labels: Mapping[int, str] | Mapping[str, str], model: str) -> list[int]:
     if not (classes := [int(index) for index, label in labels.items() if label.lower() in PERSON_NAMES]):
         raise InputError(
             f"--model {model} has no class named {' or '.join(sorted(PERSON_NAMES))}. "

@@ -31,7 +31,7 @@ class Formats:
 
     @classmethod
     def of(cls, device: torch.device, precision: str, allows_int8: bool = False) -> "Formats":
-        """Only I3D's pooled features keep their bound in int8. Maps show the errors that pooling averages out."""
+        """Boxes and pooled features keep their bounds in int8. Maps show the errors that pooling averages out."""
         has_int8 = allows_int8 and precision == "fast" and device.type == "cpu" and onednn.has_int8()
         return cls(pick_dtype(device, precision), has_int8)
 
@@ -45,6 +45,8 @@ class Trial:
 
     example: Tensor
     kept_convolutions: Sequence[int] = KEPT_CONVOLUTIONS  # tried in turn
+    least_cosine: float = LEAST_COSINE
+    pointwise_in_int8: bool = False  # 1x1 convolutions read a network's trunk, where rounding errors add up
 
 
 @torch.no_grad()
@@ -59,13 +61,14 @@ def lowered(
     network.to(device)
     if not trial:
         _cast(network, formats.dtype, set(exact))
+        _forget_packing(network)
         return network
-    example = trial.example.to(device)
+    example = trial.example.to(device)  # a residual block overwrites its input
     expected = None
     for own, kept in _worth_trying(network, formats, trial):
-        expected = _copy_of(network)(example) if expected is None else expected
-        candidate = _lowered_copy(network, own, kept)
-        if _is_close(candidate(example), expected):
+        expected = _copy_of(network)(example.clone()) if expected is None else expected
+        candidate = _lowered_copy(network, own, kept, trial.pointwise_in_int8)
+        if _cosine(candidate(example.clone()), expected) >= trial.least_cosine:
             _forget_packing(candidate)
             return candidate
     return network
@@ -87,13 +90,13 @@ def _worth_trying(network: nn.Module, formats: Formats, trial: Trial) -> Iterato
         yield from ((Formats(formats.dtype), kept) for kept in counts)
 
 
-def _lowered_copy(network: Network, formats: Formats, kept: int) -> Network:
+def _lowered_copy(network: Network, formats: Formats, kept: int, pointwise_in_int8: bool) -> Network:
     """Our own convolutions are converted, but for their biases. A library's layers run under autocast."""
     network = _copy_of(network)
     for place, (name, conv) in enumerate(_convolutions(network).items()):
         if place < kept:
             conv.forward = partial(_in_float32, conv)
-        elif isinstance(conv, Conv) and formats.has_int8 and gains_from_int8(conv):
+        elif isinstance(conv, Conv) and formats.has_int8 and gains_from_int8(conv, pointwise_in_int8):
             network.set_submodule(name, Int8Conv(conv, formats.dtype))
         elif isinstance(conv, Conv):
             conv.weight = rounded_along_taps(conv.weight, lambda values: values.to(formats.dtype))
@@ -108,10 +111,10 @@ def _copy_of(network: Network) -> Network:
 
 
 def _forget_packing(network: nn.Module) -> None:
-    """Weights are packed for the first size that they see, which must not be the test picture's."""
+    """Weights may have been packed for the test picture, and in another format."""
     for module in network.modules():
         if isinstance(module, Conv | Int8Conv):
-            module.prepared = None
+            module.packed = onednn.PackedWeights()
 
 
 def _convolutions(network: nn.Module) -> dict[str, nn.Module]:
@@ -128,8 +131,8 @@ def _under_autocast(network: nn.Module, dtype: torch.dtype, x: Tensor) -> Tensor
         return type(network).forward(network, x)
 
 
-def _is_close(found: Tensor, expected: Tensor) -> bool:
-    return bool(F.cosine_similarity(found.float().flatten(), expected.flatten(), dim=0) >= LEAST_COSINE)
+def _cosine(found: Tensor, expected: Tensor) -> float:
+    return float(F.cosine_similarity(found.float().flatten(), expected.flatten(), dim=0))
 
 
 def trial_picture(size: Size = TEST_SIZE) -> Tensor:

@@ -1,22 +1,9 @@
 """timm's ResNets with each ReLU and each sum done by the convolution before it. Their norms must be folded first."""
 
 from timm.models.resnet import BasicBlock, Bottleneck
-from torch import Tensor, nn
+from torch import nn
 
-from pipeline.networks.layers import Conv, MaxPool
-
-
-class _Block(nn.Module):
-    def __init__(self, convs: list[Conv], shortcut: nn.Module | None) -> None:
-        super().__init__()
-        for conv in convs:
-            conv.activation = "relu"
-        self.first = nn.Sequential(*convs[:-1])
-        self.last = convs[-1]
-        self.shortcut = shortcut or nn.Identity()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.last(self.first(x), added=self.shortcut(x))
+from pipeline.networks.layers import Conv, MaxPool, ResidualBlock
 
 
 def fuse_resnets(network: nn.Module) -> None:
@@ -26,7 +13,7 @@ def fuse_resnets(network: nn.Module) -> None:
             parts = [each for own, each in block.named_children() if own != "downsample"]
             convs = [each for each in parts if isinstance(each, Conv)]
             if all(type(each) in (Conv, nn.Identity, nn.ReLU) for each in parts):
-                network.set_submodule(name, _Block(convs, getattr(block, "downsample", None)))
+                network.set_submodule(name, ResidualBlock(convs, getattr(block, "downsample", None)))
     _fuse_stems(network)
 
 

@@ -34,14 +34,14 @@ class VideoSwin(nn.Module):
             raise InputError(f"{checkpoint.description}: it is a deeper model. Check --weights and --model.")
         patch_weight = checkpoint.take("patch_embed.proj.weight", width, 3, *PATCH).movedim(1, -1).flatten(1)
         self.embed = Linear(patch_weight, checkpoint.take("patch_embed.proj.bias"))
-        self.embed_norm = _norm(checkpoint, "patch_embed.norm")
+        self.embed_norm = checkpoint.layer_norm("patch_embed.norm")
         layers: list[nn.Module] = []
         for stage, depth in enumerate(depths):
             if stage:
                 layers.append(Merge(checkpoint, f"features.{2 * stage - 1}"))
             layers += [Block(checkpoint, f"features.{2 * stage}.{block}", block % 2 == 1) for block in range(depth)]
         self.layers = nn.Sequential(*layers)
-        self.norm = _norm(checkpoint, "norm")
+        self.norm = checkpoint.layer_norm("norm")
 
     def forward(self, clips: Tensor) -> Tensor:
         """Normalised (batch, frames, height, width, RGB), with sides divisible by 4, to (batch, width)."""
@@ -58,18 +58,18 @@ class Block(nn.Module):
     def __init__(self, checkpoint: Checkpoint, name: str, shifted: bool) -> None:
         super().__init__()
         self.shifted = shifted
-        self.norm1 = _norm(checkpoint, f"{name}.norm1")
-        self.norm2 = _norm(checkpoint, f"{name}.norm2")
+        self.norm1 = checkpoint.layer_norm(f"{name}.norm1")
+        self.norm2 = checkpoint.layer_norm(f"{name}.norm2")
 
         def tensors(layer: str) -> tuple[Tensor, Tensor]:
-            return checkpoint.take(f"{name}.{layer}.weight"), checkpoint.take(f"{name}.{layer}.bias")
+            return checkpoint.weight_and_bias(f"{name}.{layer}")
 
         weight, bias = tensors("attn.qkv")
         width = weight.shape[1]
         scale = torch.tensor([HEAD_WIDTH**-0.5, 1, 1]).repeat_interleave(width)  # attention's, moved into the queries
         self.qkv = Linear(weight * scale[:, None], bias * scale)
         self.project = Linear(*tensors("attn.proj"))
-        self.mlp = nn.Sequential(Linear(*tensors("mlp.0"), gelu=True), Linear(*tensors("mlp.3")))
+        self.mlp = nn.Sequential(Linear(*tensors("mlp.0"), "gelu"), Linear(*tensors("mlp.3")))
         table_shape = (math.prod(2 * size - 1 for size in WINDOW), width // HEAD_WIDTH)
         self.register_buffer("bias_table", checkpoint.take(f"{name}.attn.relative_position_bias_table", *table_shape).T)
         self._biases: dict[Grid, list[Tensor]] = {}
@@ -103,7 +103,7 @@ class Block(nn.Module):
 class Merge(nn.Module):
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
         super().__init__()
-        self.norm = _norm(checkpoint, f"{name}.norm")
+        self.norm = checkpoint.layer_norm(f"{name}.norm")
         self.reduce = Linear(checkpoint.take(f"{name}.reduction.weight"), None)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -176,10 +176,3 @@ def inflate(image_checkpoint: Checkpoint) -> Checkpoint:
         elif name.endswith("relative_position_bias_table"):
             tensors[name] = tensor.repeat(2 * WINDOW[0] - 1, 1)
     return Checkpoint(tensors, image_checkpoint.description)
-
-
-def _norm(checkpoint: Checkpoint, name: str) -> nn.LayerNorm:
-    tensors = {part: checkpoint.take(f"{name}.{part}") for part in ("weight", "bias")}
-    layer = nn.LayerNorm(len(tensors["weight"])).requires_grad_(False)
-    layer.load_state_dict(tensors)
-    return layer

@@ -29,7 +29,7 @@ SOME_VIDEOS_FAILED = 1
 BAD_INPUT = 2
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
-ManifestOption = Annotated[Path, typer.Option("--manifest", help="The CSV that lists the videos.")]
+ManifestOption = Annotated[Path, typer.Option("--manifest", help="The CSV or .xlsx file that lists the videos.")]
 CacheOption = Annotated[Path, typer.Option("--cache", envvar="GROUPACT_CACHE", help="The cache folder.")]
 RecordOption = Annotated[
     str | None, typer.Option("--record", metavar="KEY", help="Without the videos: which of the cache's records to use.")

@@ -18,11 +18,11 @@ from heads.data.used_rows import UsedRow
 from heads.models.label.flaming import Flaming, FlamingSettings, flow_loss, token_loss
 from heads.models.label.tokens import attend_with_few_queries
 from heads.models.label.trunk import MotionBlock, Trunk
-from heads.models.positions import position_encoding
 from heads.tasks.label import LabelTask
 from heads.training.choices import Choices
 from heads.training.schedules import learning_rate
 from pipeline.extractors import Maps
+from pipeline.networks.positions import position_encoding
 from tests.runs import metrics_of
 from tests.support import relative_error
 

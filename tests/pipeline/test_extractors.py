@@ -1,7 +1,10 @@
 """The extractors through the command line, on real pictures."""
 
+import json
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +17,13 @@ import transformers
 from PIL import Image
 
 from benchmarks.detection import annotated_players, best_overlaps, detect
+from data_manifests import InputError
 from pipeline.extractors import I3D, Boxes
 from pipeline.networks import onednn
-from pipeline.networks.detector import PersonDetector
+from pipeline.networks.detector import load_detector
 from pipeline.networks.int8 import Int8Conv
 from pipeline.networks.precision import Formats
+from pipeline.networks.transformers_detector import TransformersDetector
 from tests.support import cosines, opened, refuse, succeed, view_of, write_manifest
 
 
@@ -172,16 +177,23 @@ def test_flownet2_from_frames_to_the_cache_matches_the_reference(shared, flownet
     assert cosines(arrays["magnitude"][0].ravel(), expected.ravel()) >= 0.999
 
 
-def test_the_detector_runs_in_bfloat16_whatever_this_cpu_prefers(shared, hub_models):
-    """Which layers are lowered goes by their names, which transformers may change."""
+def test_every_number_format_finds_the_same_two_people_whatever_this_cpu_prefers(shared, hub_models):
+    """For a detector of transformers, which layers are lowered goes by their names, and those may change."""
     video = opened(min((shared / "data" / "ut_interaction" / "set1").iterdir()))
-    frames, folder = next(video.pictures([0]))((192, 256))[None], Boxes().weight_files()[0].parent
-    exact, fast = (
-        PersonDetector(folder, "detr", torch.device("cpu"), Formats(dtype)).detect(frames, 0.5)[0].boxes
-        for dtype in (torch.float32, torch.bfloat16)
-    )
+    frames, files = next(video.pictures([0]))((192, 256))[None], Boxes().weight_files()
+    cpu = torch.device("cpu")
+    exact = load_detector(files, "detr", cpu, Formats()).detect(frames, 0.5)[0].boxes
     assert len(exact) == 2
-    np.testing.assert_allclose(np.sort(fast, axis=0), np.sort(exact, axis=0), atol=0.01)
+    lowered = [
+        load_detector(files, "detr", cpu, Formats(torch.bfloat16)),
+        TransformersDetector(files[0].parent, "detr", cpu, Formats(torch.bfloat16)),
+    ]
+    if onednn.has_int8():
+        lowered.append(load_detector(files, "detr", cpu, Formats(has_int8=True)))
+        assert any(isinstance(each, Int8Conv) for each in lowered[-1].network.modules())
+    for detector in lowered:
+        fast = detector.detect(np.concatenate([frames // 2, frames]), 0.5)[1].boxes
+        np.testing.assert_allclose(np.sort(fast, axis=0), np.sort(exact, axis=0), atol=0.01)
 
 
 def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, device):
@@ -194,11 +206,40 @@ def test_the_detector_finds_annotated_volleyball_players(shared, hub_models, dev
 
 
 def test_exact_detr_is_that_of_transformers(hub_models):
-    folder = Boxes().weight_files()[0].parent
-    ours = PersonDetector(folder, "DETR", torch.device("cpu"), Formats()).model
-    theirs = transformers.AutoModelForObjectDetection.from_pretrained(folder).requires_grad_(False)
-    frames = torch.randn(2, 3, 160, 224, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(ours(frames).pred_boxes, theirs(frames).pred_boxes, atol=1e-3, rtol=0)
+    files = Boxes().weight_files()
+    ours = load_detector(files, "DETR", torch.device("cpu"), Formats()).network
+    theirs = transformers.AutoModelForObjectDetection.from_pretrained(files[0].parent).requires_grad_(False)
+    frames = torch.randn(2, 3, 150, 224, generator=torch.Generator().manual_seed(0))
+    probabilities, boxes = ours(frames)
+    expected = theirs(frames)
+    torch.testing.assert_close(probabilities, expected.logits.softmax(-1)[..., :-1], atol=1e-3, rtol=0)
+    corners = torchvision.ops.box_convert(expected.pred_boxes, "cxcywh", "xyxy")
+    torch.testing.assert_close(boxes, corners, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("file", "change"), [("config.json", {"dilation": True}), ("preprocessor_config.json", {"image_std": [1, 1, 1]})]
+)
+def test_a_detr_of_another_kind_is_left_to_transformers(file, change, hub_models):
+    Path("detr").mkdir()
+    files = [Path("detr", each.name) for each in Boxes().weight_files()]
+    for own, published in zip(files, Boxes().weight_files(), strict=True):
+        shutil.copy(published, own)
+    Path("detr", file).write_text(json.dumps(json.loads(Path("detr", file).read_text()) | change))
+    assert isinstance(load_detector(files, "DETR", torch.device("cpu"), Formats()), TransformersDetector)
+    Path("detr", file).write_text("{")
+    with pytest.raises(InputError, match="does not hold a model's settings"):
+        load_detector(files, "DETR", torch.device("cpu"), Formats())
+
+
+def test_the_default_stages_about_people_import_no_library_of_models(two_people, hub_models):
+    """Those imports would be a third of the wait for a first answer."""
+    code = (
+        "import sys; from cache.features import open_view; from pipeline.extraction import extract;"
+        "from pipeline.extractors import Actors; extract(open_view('manifest.csv'), {'actors': Actors(clips=1)});"
+        "print(sorted(sys.modules.keys() & {'timm', 'torchvision', 'transformers', 'pipeline.networks.inception'}))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "['pipeline.networks.inception']"
 
 
 def test_the_papers_actors_make_their_boxes_mask_empty_slots_and_keep_to_a_region(two_people, hub_models):

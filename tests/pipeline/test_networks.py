@@ -11,11 +11,11 @@ from data_manifests import InputError
 from pipeline.extractors import Actors, Swin
 from pipeline.hardware.devices import inference_threads
 from pipeline.networks import i3d, swin
-from pipeline.networks.actor_encoder import ActorEncoder
+from pipeline.networks.actor_encoder import ActorEncoder, roi_align
 from pipeline.networks.backbones import ImageBackbone
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
-from pipeline.networks.layers import Normalise, attention, flow_at_any_size
+from pipeline.networks.layers import MaxPool, Normalise, attention, flow_at_any_size
 from pipeline.networks.precision import Formats
 from pipeline.networks.raft import Raft
 from tests.support import relative_error
@@ -232,3 +232,20 @@ def test_actor_features_match_a_plain_inception_with_sampled_crops(hub_models, s
     with inference_threads(device) as threads:
         found = threads.submit(ActorEncoder(checkpoint, device, Formats()).encode, frame, box[None, None]).result()
     assert relative_error(found[0], expected) < 1e-4
+
+
+def test_crops_are_those_of_torchvision_up_to_the_edges(device):
+    random = torch.Generator().manual_seed(0)
+    maps = torch.randn(2, 6, 9, 13, generator=random)
+    boxes = torch.rand(2, 4, 2, 2, generator=random).sort(dim=2).values.flatten(2)
+    boxes[:, :2] = torch.tensor([[0, 0, 1, 1], [0.97, 0, 1, 0.02]])
+    cells = list(boxes * torch.tensor([13, 9, 13, 9]))
+    expected = torchvision.ops.roi_align(maps, cells, 5, sampling_ratio=1, aligned=True)
+    assert relative_error(roi_align(maps.to(device), boxes.to(device)).flatten(0, 1).cpu(), expected) < 1e-5
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize("size", [(7, 8), (3, 4)])
+def test_pooling_with_stated_padding_is_that_of_torch(padding, size):
+    maps = torch.rand(2, 3, *size, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(MaxPool((3, 3), (2, 2), padding)(maps), F.max_pool2d(maps, 3, 2, padding))

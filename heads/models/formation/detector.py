@@ -18,9 +18,9 @@ from heads.data.joining import Entries
 from heads.data.roles import Needs
 from heads.models.base import Head, Preset, Schedule, Standardise, Training
 from heads.models.formation.per_patch import PerPatch, sampled_patches
-from heads.models.positions import position_encoding
 from heads.tasks.polygons import PolygonsTask
 from pipeline.extractors.patches import GRID
+from pipeline.networks.positions import position_encoding
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from heads.models.positions import position_encoding
+from pipeline.networks.positions import position_encoding
 
 
 class TokenEncoder(nn.Module):
