@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pipeline.networks.attention import attention
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import IMAGENET_MEAN, IMAGENET_STD, Conv, Linear, MaxPool, ResidualBlock, attention
+from pipeline.networks.layers import IMAGENET_MEAN, IMAGENET_STD, Conv, Linear, MaxPool, ResidualBlock
 from pipeline.networks.positions import position_encoding
 
 BACKBONE = "model.backbone.conv_encoder.model"

@@ -1,7 +1,6 @@
 """Inference-only building blocks. The choice of kernel for each device is made here, and not in the networks."""
 
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +14,6 @@ from pipeline.networks import onednn
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 LEAKY_SLOPE = 0.1
-ATTENTION_CHUNK_SCORES = 2**19  # attention scores that fit a core's L2 cache
 
 Activation = Literal["none", "relu", "leaky_relu", "gelu"]
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -227,24 +225,6 @@ def is_plain(conv: nn.Conv2d) -> bool:
 
 def _is_batch_norm(module: nn.Module) -> bool:
     return "BatchNorm" in type(module).__name__ and getattr(module, "weight", None) is not None
-
-
-def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
-    """softmax(q kᵀ + bias) v for (windows, heads, tokens, width) inputs and a (heads, tokens, tokens) bias."""
-    if not onednn.serves(q) or (bias is None and q.dtype == torch.float32):
-        return F.scaled_dot_product_attention(q, k, v, None if bias is None else bias[None], scale=1.0)
-    # With a bias or in 16 bits, torch's fused CPU kernel takes up to twice as long as products that stay in the cache.
-    out = torch.empty(q.shape, dtype=q.dtype)
-    windows, heads, queries, _ = q.shape
-    query_step = max(1, ATTENTION_CHUNK_SCORES // k.shape[2])
-    head_step = max(1, query_step // queries)
-    for head, query, window in product(range(0, heads, head_step), range(0, queries, query_step), range(windows)):
-        some = slice(head, head + head_step)
-        rows = slice(query, query + query_step)
-        scores = torch.bmm(q[window, some, rows], k[window, some].mT)
-        scores = scores if bias is None else scores.add_(bias[some, rows])
-        torch.bmm(scores.softmax(-1), v[window, some], out=out[window, some, rows])
-    return out
 
 
 def flow_at_any_size(network: Any, pairs: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from data_manifests import InputError
+from pipeline.networks.attention import attention
 from pipeline.networks.checkpoints import Checkpoint
-from pipeline.networks.layers import Linear, attention
+from pipeline.networks.layers import Linear
 
 PATCH = (2, 4, 4)
 WINDOW = (8, 7, 7)

@@ -12,10 +12,11 @@ from pipeline.extractors import Actors, Swin
 from pipeline.hardware.devices import inference_threads
 from pipeline.networks import i3d, swin
 from pipeline.networks.actor_encoder import ActorEncoder, roi_align
+from pipeline.networks.attention import attention
 from pipeline.networks.backbones import ImageBackbone
 from pipeline.networks.checkpoints import Checkpoint
 from pipeline.networks.flownet2 import FlowNet2
-from pipeline.networks.layers import MaxPool, Normalise, attention, flow_at_any_size
+from pipeline.networks.layers import MaxPool, Normalise, flow_at_any_size
 from pipeline.networks.precision import Formats
 from pipeline.networks.raft import Raft
 from tests.support import relative_error
@@ -62,6 +63,14 @@ def test_attention_in_chunks_follows_its_formula(biased):
     bias = q[0] @ v[0].mT / 4 if biased else None
     expected = (q.float() @ k.float().mT + (bias if biased else 0)).softmax(-1) @ v.float()
     assert relative_error(attention(q, k, v, bias).float(), expected) < 0.03
+
+
+@pytest.mark.parametrize("shift", [-120, -55, 55, 120])
+def test_attention_takes_scores_whose_powers_would_overflow_or_vanish(shift):
+    q, k, v = torch.randn(3, 2, 3, 50, 8, generator=torch.Generator().manual_seed(0))
+    bias = torch.zeros(3, 50, 50)
+    bias[1, 7] = shift
+    assert relative_error(attention(q, k, v, bias), (q @ k.mT).softmax(-1) @ v) < 1e-4
 
 
 def test_i3d_matches_the_reference_in_both_key_layouts(shared, i3d_weights, device, tmp_path):
