@@ -42,6 +42,8 @@ BENCHMARKS = SPEED | {
     "sharing": "whole_commands:sharing",
     "many-videos": "whole_commands:many_videos",
     "first-answer": "whole_commands:first_answer",
+    "workflow": "workflow:workflow",
+    "released": "released:released",
     "kills": "faults:kills",
     "scale": "scale:scale",
     "startup": "commands:startup",

@@ -66,7 +66,7 @@ def networks(shared: Path, folder: Path) -> Iterator[Row | str]:
 
     video, models = [long_video(shared)], torchvision.models
     torch.save((swin := models.video.swin3d_t()).state_dict(), folder / "swin.pth")
-    extractor: Extractor = Swin(model="swin-t", weights=str(folder / "swin.pth"), clips=80)
+    extractor: Extractor = Swin(model="swin-t", weights=str(folder / "swin.pth"), clips=160)
     yield _beside("Swin-T clip", extractor, video, _peer("torchvision", swin, (1, 3, 16, 224, 224)), folder)
 
     extractor = Flow(weights=str(seeded_or_real_weights(shared, "flownet2")), size="384x640", frames="80")
@@ -84,7 +84,7 @@ def networks(shared: Path, folder: Path) -> Iterator[Row | str]:
     yield _beside("DIS pair, 360x640", Flow(model="dis", frames="400"), video, _dis_peer(shared), folder)
 
     peer = _peer("timm", timm.create_model("resnet18", features_only=True), (1, 3, 720, 1280))
-    yield _beside("ResNet-18 maps, 720p", Maps(size="720x1280", frames="150"), video, peer, folder)
+    yield _beside("ResNet-18 maps, 720p", Maps(size="720x1280", frames="700"), video, peer, folder)
     extractor = Boxes(short_side=750, clips=200)
     detr = transformers.AutoModelForObjectDetection.from_pretrained(extractor.weight_files()[0].parent)
     yield _beside("DETR frame, 750x1333", extractor, video, _peer("transformers", detr, (1, 3, 750, 1333)), folder)

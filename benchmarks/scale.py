@@ -54,9 +54,9 @@ def group(shared: Path, folder: Path) -> Iterator[str]:
         yield f"{minutes} minutes; import, extract: {_measured(folder, [('long.mp4', 0, '', 0)], *commands)}"
 
 
-def repeated(path: Path, size: tuple[int, int], frames: int, times: int) -> Path:
+def repeated(path: Path, size: tuple[int, int], frames: int, times: int, seed: int = 0) -> Path:
     """A drifting pattern at 25 frames a second. It is encoded once, and its packets are written again and again."""
-    pattern = np.random.default_rng(0).integers(255, size=(9, 16, 3), dtype=np.uint8)
+    pattern = np.random.default_rng(seed).integers(255, size=(9, 16, 3), dtype=np.uint8)
     picture = av.VideoFrame.from_ndarray(pattern).reformat(size[1], size[0], interpolation="BICUBIC").to_ndarray()
     with av.open(str(once := path.with_name("once.mp4")), "w") as container:
         stream = container.add_stream("libx264", 25, {"preset": "veryfast", "g": "50"}, width=size[1], height=size[0])

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import rich.progress
 
 T = TypeVar("T")
-log = logging.getLogger("groupact")
+log = logging.getLogger("groupact.progress")
 BAR_AFTER_SECONDS = 1
 LINE_EVERY_SECONDS = 15
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cache.view import CacheView
-from data_manifests import InputError
+from data_manifests import InputError, Manifest
 from heads import distributed
 from heads.models import tasks_of
 from heads.prediction.timeline import Sliding
@@ -70,14 +70,14 @@ def train(
         raise InputError("--seeds must be at least 1, and --folds at least 2.")
     network = _network_for(view, head, task, target)
     candidates = [
-        Choices.of(network, preset, {**(options or {}), **tried}, len(view.manifest.rows))
-        for tried in combinations(tries or {}, options or {})
+        Choices.of(network, preset, {**(options or {}), **tried}) for tried in combinations(tries or {}, options or {})
     ]
     # All settings are made now, so that a bad option is found before any extraction.
     choices = max(candidates, key=lambda each: len(each.head_type.needs(each.settings()).roles))
     roles = choices.head_type.needs(choices.settings()).roles
     if task and task != choices.head_type.task_type.column:
         raise InputError(f"{head} is for --task {choices.head_type.task_type.column}. `auto` takes any.")
+    choices = replace(choices, videos=_rows_with_target(view.manifest, choices, target))
     short = {
         role: name for role, name in {"actors": actors, "flow": flow, "maps": maps}.items() if name and role in roles
     }
@@ -119,6 +119,12 @@ def train(
     if is_series:
         return train_series(request, data, description, folder)
     return train_single(request, data, description, folder)
+
+
+def _rows_with_target(manifest: Manifest, choices: Choices, target: str | None) -> int:
+    column = choices.head_type.task_type.column
+    rows = manifest.with_target(column, target).rows if target else manifest.rows
+    return sum(getattr(row, column) is not None for row in rows)
 
 
 def _network_for(view: CacheView, head: str, task: str | None, target: str | None) -> str:

@@ -107,7 +107,7 @@ class Head(nn.Module):
 
     @classmethod
     def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
-        """Default settings that depend on the features, or on the size of the manifest."""
+        """Default settings that depend on the features, or on how many videos have a target."""
         return {}
 
     @classmethod
@@ -136,6 +136,10 @@ class Head(nn.Module):
     def gains_from_bfloat16(self, batch: Batch) -> bool:
         """Where `precision` allows it."""
         return True
+
+    def useful_threads(self, train: Sequence[Example]) -> int | None:
+        """On a CPU; None for all. A small kernel is done sooner than another thread wakes."""
+        return None
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuse examples, of any split, that these settings cannot take."""

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from heads.data.examples import Example
 from heads.models.base import Standardise, sets_of
+from heads.models.left_out import LeftOut
 from pipeline.sampling import middles
 
 PENALTIES_PER_FEATURE = np.logspace(-3, 3, 25)
+ROUGH_STEP = 3  # every third penalty is tried first, and then those around the best
 FEWEST_BLOCKS = 3
 SET_WEIGHTS = (1, 1 / 4, 4, 1 / 16, 16, 1 / 64, 64, 1e-4, 1e4)  # a set's share of the variance, against the first's
 MOST_ROWS_FOR_WEIGHTS = 1500
@@ -91,8 +93,17 @@ def _ridge(features: Tensor, wanted: Tensor, blocks: np.ndarray) -> tuple[Tensor
     """For centred features, at the best penalty: the (width, outputs) weights, and the left-out errors."""
     basis, variances = _principal_components(features)
     penalties = torch.from_numpy(PENALTIES_PER_FEATURE) * features.shape[1]
-    errors = _left_out_errors(basis, variances / (variances + penalties[:, None]), wanted, blocks)
-    best = errors.square().sum(dim=(1, 2)).argmin()
+    left_out = LeftOut(basis, wanted, blocks)
+    errors: dict[int, Tensor] = {}
+
+    def best_with(places: range) -> int:
+        new = [place for place in places if place not in errors and 0 <= place < len(penalties)]
+        shares = variances / (variances + penalties[new, None])
+        errors.update(zip(new, left_out.errors(shares), strict=True))
+        return min(sorted(errors), key=lambda place: float(errors[place].square().sum()))
+
+    rough = best_with(range(0, len(penalties), ROUGH_STEP))
+    best = best_with(range(rough - ROUGH_STEP + 1, rough + ROUGH_STEP))
     along_basis = basis.T @ (wanted - wanted.mean(dim=0)) / (variances + penalties[best])[:, None]
     return features.T @ (basis @ along_basis), errors[best]
 
@@ -117,47 +128,9 @@ def _best_gains(features: Tensor, wanted: Tensor, blocks: np.ndarray, sets: np.n
 def _principal_components(features: Tensor) -> tuple[Tensor, Tensor]:
     """The left singular vectors (rows, rank) and the squared singular values, from the smaller of two products."""
     is_wide = features.shape[1] > len(features)
-    variances, vectors = torch.linalg.eigh(features @ features.T if is_wide else features.T @ features)
+    matrix = features.numpy()  # numpy sees that the product is symmetric, and its eigenvectors come a third sooner
+    variances, vectors = map(torch.from_numpy, np.linalg.eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix))
     kept = variances > 1e-10 * variances[-1].clamp(min=1)
     variances = variances[kept]
     vectors = vectors[:, kept]
     return vectors if is_wide else features @ (vectors / variances.sqrt()), variances
-
-
-def _left_out_errors(basis: Tensor, shares: Tensor, wanted: Tensor, blocks: np.ndarray) -> Tensor:
-    """(penalties, rows, outputs). `shares` (penalties, rank) say how much of each component a penalty keeps.
-
-    With H the matrix that maps targets to fitted values, a block's left-out errors are (I - H)^-1 times its fitted
-    errors, with H cut to the block's rows and columns. So nothing is fitted again.
-    """
-    basis = torch.cat([basis, torch.full_like(wanted[:, :1], len(basis) ** -0.5)], dim=1)  # and the intercept
-    shares = torch.cat([shares, shares.new_ones(len(shares), 1)], dim=1)
-    errors = wanted - torch.einsum("nr,pro->pno", basis, shares[:, :, None] * (basis.T @ wanted))
-    for rows in _blocks_by_size(blocks):  # (blocks, size)
-        own = basis[rows]
-        if rows.shape[1] == 1:
-            errors[:, rows[:, 0]] /= (1 - shares @ own[:, 0].square().T)[..., None]
-            continue
-        products = own.mT @ own if rows.shape[1] > basis.shape[1] / 2 else None
-        for penalty, roots in enumerate(shares.sqrt()):
-            fitted = errors[penalty, rows]
-            if products is None:
-                scaled = own * roots
-                errors[penalty, rows] = _solved(scaled @ scaled.mT, fitted)
-            else:  # for a large block, Woodbury's identity needs only a matrix as wide as the features
-                inner = _solved(roots[:, None] * products * roots, roots[:, None] * (own.mT @ fitted))
-                errors[penalty, rows] = fitted + own @ (roots[:, None] * inner)
-    return errors
-
-
-def _solved(hat: Tensor, values: Tensor) -> Tensor:
-    """(I - hat)^-1 values."""
-    return torch.cholesky_solve(values, torch.linalg.cholesky(torch.eye(hat.shape[-1]) - hat))
-
-
-def _blocks_by_size(blocks: np.ndarray) -> list[Tensor]:
-    """For each size, the rows of all blocks of that size."""
-    order = np.argsort(blocks, kind="stable")
-    sizes = np.bincount(blocks)
-    size_of_row = sizes[blocks[order]]
-    return [torch.from_numpy(order[size_of_row == size].reshape(-1, size)) for size in np.unique(size_of_row)]

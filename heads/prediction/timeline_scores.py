@@ -61,8 +61,9 @@ def _answers(model: Model, parts: CacheView, windows: Sequence[Row]) -> tuple[li
     ours, linear = [], []
     for window in windows:
         examples = model.new_examples(parts, [window], extract=True)
-        ours.append(model.answer(examples))
-        linear.append(model.answer(examples, model.baseline_outputs(examples)))
+        outputs = model.outputs(examples)
+        ours.append(model.answer(examples, outputs))
+        linear.append(model.answer(examples, model.baseline_outputs(examples, outputs)))
     return ours, linear
 
 

@@ -121,8 +121,13 @@ def _directions(vectors: np.ndarray) -> np.ndarray:
 
 
 def _between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a, b = a - b.mean(axis=0), b - b.mean(axis=0)  # for the precision of float32
-    return np.sqrt((np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T).clip(min=0))
+    centre = b.mean(axis=0)  # taken off for the precision of float32
+    a = a - centre
+    b = b - centre
+    squares = a @ (-2 * b).T
+    squares += np.vecdot(a, a)[:, None]
+    squares += np.vecdot(b, b)
+    return np.sqrt(squares.clip(min=0))
 
 
 def _smoothed(flags: np.ndarray) -> np.ndarray:

@@ -37,8 +37,13 @@ class Output:
     """A head's prediction for one example, without what it says of unfamiliar footage."""
 
     prediction: np.ndarray
-    is_unfamiliar: bool  # for the most part
+    unfamiliar: np.ndarray  # a flag for each of its time steps, or one for the whole
     steps: Steps | None = None  # a segmenter's probabilities
+
+    @property
+    def is_unfamiliar(self) -> bool:
+        """For the most part."""
+        return bool(self.unfamiliar.mean() > 0.5)
 
 
 class Model(nn.Module):
@@ -157,10 +162,12 @@ class Model(nn.Module):
         return self.examples(rows, self.load_rows(view, rows, extract), truths={}, units={})
 
     def outputs(self, examples: Sequence[Example]) -> list[Output]:
-        return self._outputs_of(self.head, examples)
+        flags = self.familiarity.unfamiliar(examples, self.task.answers_each_step) if examples else []
+        return self._outputs_of(self.head, examples, flags)
 
-    def baseline_outputs(self, examples: Sequence[Example]) -> list[Output]:
-        return self._outputs_of(self.baseline, self._frameless(examples))
+    def baseline_outputs(self, examples: Sequence[Example], outputs: Sequence[Output]) -> list[Output]:
+        """`outputs` are the head's, which know the unfamiliar footage."""
+        return self._outputs_of(self.baseline, self._frameless(examples), [each.unfamiliar for each in outputs])
 
     def answer(self, video: Sequence[Example], outputs: Sequence[Output] | None = None) -> Answer:
         outputs = outputs or self.outputs(video)
@@ -175,8 +182,9 @@ class Model(nn.Module):
         places = [place for place, each in enumerate(examples) if each.split != "train"]
         held_out = [examples[place] for place in places]
         outputs = [outputs[place] for place in places]
-        linear = self.baseline_outputs(held_out)
-        starts = self._outputs_of(self.head.start, self._frameless(held_out)) if self.head.start else []
+        flags = [each.unfamiliar for each in outputs]
+        linear = self.baseline_outputs(held_out, outputs)
+        starts = self._outputs_of(self.head.start, self._frameless(held_out), flags) if self.head.start else []
         start_of = dict(zip((each.id for each in held_out), starts, strict=False))
         in_fold = {row.id for row in self.description.rows_of("test")}
         outcomes = []
@@ -220,10 +228,8 @@ class Model(nn.Module):
         """For the closed-form heads, which need no frames drawn."""
         return [replace(each, stream=None) for each in examples] if self.needs.draw else examples
 
-    def _outputs_of(self, head: Head, examples: Sequence[Example]) -> list[Output]:
-        if not examples:
-            return []
-        flags = self.familiarity.unfamiliar(examples, self.task.answers_each_step)
+    def _outputs_of(self, head: Head, examples: Sequence[Example], flags: Sequence[np.ndarray]) -> list[Output]:
+        """`flags` mark each example's unfamiliar footage."""
         rule = self.rule if head is self.head else self.baseline_rule
         predictions = predict(head, examples, self.device, method="blendable")
         outputs = []
@@ -233,5 +239,5 @@ class Model(nn.Module):
                 steps = self.task.steps(example, prediction)
                 steps.probabilities[own] = np.eye(len(steps.names))[self.task.blank]
                 prediction = steps.classes(rule)
-            outputs.append(Output(self.task.withheld(prediction, own), bool(own.mean() > 0.5), steps))
+            outputs.append(Output(self.task.withheld(prediction, own), own, steps))
         return outputs

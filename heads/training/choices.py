@@ -18,7 +18,7 @@ class Choices:
     head: str
     preset: str | None
     options: Mapping[str, Any]
-    videos: int = 0  # in the manifest
+    videos: int = 0  # that have a target
 
     @classmethod
     def of(cls, head: str, preset: str | None, options: Mapping[str, Any], videos: int = 0) -> "Choices":

@@ -25,7 +25,7 @@ from heads.models.predicting import Diverged, predict
 from heads.runs.folder import History
 from heads.tasks import Task
 from heads.training.steps import Stepper
-from pipeline.hardware.devices import keep_freed_memory
+from pipeline.hardware.devices import at_most_threads, keep_freed_memory
 
 log = logging.getLogger("groupact")
 CHECKPOINT_SHARE = 0.05  # of the time, at most: an epoch is saved unless it is that much quicker than saving
@@ -72,7 +72,7 @@ def fit(
         history.val_errors.append(_val_error(head, task, val, device, batch_size=1))
 
     next_save = time.monotonic()
-    with Progress() as progress:
+    with Progress() as progress, at_most_threads(head.useful_threads(train)):
         for epoch in range(len(history.losses) + 1, settings.epochs + 1):
             torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))  # so resuming is exact
             try:

@@ -1,29 +1,51 @@
 """The networks that a head has trained on inner folds, to learn how they do on videos that they have not seen."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from heads import distributed
 from heads.data.examples import Example
-from heads.models.base import Part
+from heads.models.base import Head, Part, Training
 from heads.models.linear import blocks_of
 from heads.models.predicting import predict
 from heads.runs.model import Model
+from heads.tasks import Task
 from heads.training.loop import fit
+from heads.training.workers import side_by_side
 
 log = logging.getLogger("groupact")
 
 
-def fit_parts(model: Model, train: Sequence[Example], checkpoint: Path | None) -> None:
-    left_out = {}
-    for part in model.head.parts(train):
-        folds = inner_folds(train, len(part.copies))
-        if folds.any():  # one video cannot be left out
-            left_out[part.name] = _left_out(model, part, train, folds, checkpoint)
+@dataclass(frozen=True)
+class _Copy:
+    """One network, and all that a worker needs to train it."""
+
+    head: Head
+    part: str
+    title: str
+    output: str
+    settings: Training
+    is_left_out: np.ndarray  # for each training video
+    seed: int
+    checkpoint: Path | None
+
+
+def fit_parts(model: Model, train: Sequence[Example], checkpoint: Path | None, most_workers: int) -> None:
+    copies = [each for part in model.head.parts(train) for each in _copies_of(part, train, model, checkpoint)]
+    calls = [partial(_fit_copy, each, model.task, train, model.device) for each in copies]
+    outputs: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    for each, (weights, said) in zip(copies, side_by_side(calls, min(len(calls), most_workers)), strict=True):
+        each.head.load_state_dict(weights)
+        outputs[each.part] |= zip(np.flatnonzero(each.is_left_out).tolist(), said, strict=True)
+    left_out = {part: [said[place] for place in range(len(train))] for part, said in outputs.items()}
     model.head.conclude(model.task, train, left_out)
 
 
@@ -40,19 +62,26 @@ def inner_folds(train: Sequence[Example], count: int) -> np.ndarray:
     return folds[blocks]
 
 
-def _left_out(
-    model: Model, part: Part, train: Sequence[Example], folds: np.ndarray, checkpoint: Path | None
-) -> list[np.ndarray]:
-    outputs: dict[int, np.ndarray] = {}
+def _copies_of(part: Part, train: Sequence[Example], model: Model, checkpoint: Path | None) -> list[_Copy]:
+    folds = inner_folds(train, len(part.copies))
+    if not folds.any():  # one video cannot be left out
+        return []
+    copies = []
     for fold, head in enumerate(part.copies):
-        log.info(f"Training {part.name} network {fold + 1} of {len(part.copies)}, without an inner fold")
-        seen = np.flatnonzero(folds != fold).tolist()
-        unseen = np.flatnonzero(folds == fold).tolist()
-        own = checkpoint.with_stem(f"{checkpoint.stem}-{part.name}-{fold + 1}") if checkpoint else None
+        head.keep_to(np.flatnonzero(folds != fold).tolist())
+        title = f"{part.name} network {fold + 1} of {len(part.copies)}"
         seed = int(np.random.SeedSequence([model.description.seed, fold]).generate_state(1)[0])
-        head.keep_to(seen)
-        fit(head, model.task, train, [], part.settings, seed, model.device, own, among=seen)
-        examples = [train[place] for place in unseen]
-        said = distributed.on_first(partial(predict, head, examples, model.device, method=part.output))
-        outputs |= zip(unseen, said, strict=True)
-    return [outputs[place] for place in range(len(train))]
+        own = checkpoint.with_stem(f"{checkpoint.stem}-{part.name}-{fold + 1}") if checkpoint else None
+        copies.append(_Copy(head, part.name, title, part.output, part.settings, folds == fold, seed, own))
+    return copies
+
+
+def _fit_copy(
+    copy: _Copy, task: Task, train: Sequence[Example], device: torch.device
+) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """Its weights, and its outputs for the videos that were left out."""
+    log.info(f"Training {copy.title}, without an inner fold")
+    seen = np.flatnonzero(~copy.is_left_out).tolist()
+    fit(copy.head, task, train, [], copy.settings, copy.seed, device, copy.checkpoint, among=seen)
+    unseen = [train[place] for place in np.flatnonzero(copy.is_left_out).tolist()]
+    return copy.head.state_dict(), distributed.on_first(partial(predict, copy.head, unseen, device, method=copy.output))

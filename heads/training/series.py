@@ -18,7 +18,7 @@ from heads.training.data_set import DataSet, load_data_set
 from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.single import train_single, write_report
-from heads.training.workers import side_by_side
+from heads.training.workers import most_workers, side_by_side
 
 log = logging.getLogger("groupact")
 
@@ -36,8 +36,9 @@ def describe_series(request: Request, data: DataSet) -> Description:
 def train_series(request: Request, data: DataSet, description: Description, folder: RunFolder) -> Run:
     """In a folder that is claimed for this description. The same command again skips the finished members."""
     calls = _member_calls(request, data, description, folder)
+    workers = min(len(description.members), most_workers(request, data))
     try:
-        runs = list(side_by_side(calls, len(description.members), request, data))
+        runs = list(side_by_side(calls, workers))
     except InputError:
         if distributed.rank() == 0 and not any(each.is_dir() for each in folder.path.iterdir()):
             folder.abandon()

@@ -25,6 +25,7 @@ from heads.training.data_set import DataSet
 from heads.training.loop import fit
 from heads.training.parts import fit_parts
 from heads.training.request import Request
+from heads.training.workers import most_workers
 from pipeline.hardware.devices import pick_device, working_on
 from pipeline.stages import restore_stage
 
@@ -58,7 +59,7 @@ def fitted(
         _announce(model, describe_splits(rows, "held out" if description.fold else "test"), limits)
     _prepare(model, request, examples)
     with working_on(model.device):
-        fit_parts(model, train, checkpoint)
+        fit_parts(model, train, checkpoint, most_workers(request, data))
         history = fit(model.head, model.task, train, val, model.settings, description.seed, model.device, checkpoint)
         if checkpoint:
             model.to(model.device).choose_rules(train, val)

@@ -16,7 +16,7 @@ from heads.training.data_set import DataSet, load_data_set
 from heads.training.describing import describe
 from heads.training.request import Request
 from heads.training.single import fitted
-from heads.training.workers import side_by_side
+from heads.training.workers import most_workers, side_by_side
 
 log = logging.getLogger("groupact")
 INNER_FOLDS = 3
@@ -59,10 +59,9 @@ def _error(request: Request, data: DataSet, rows: Sequence[Row]) -> float | None
         raise InputError(f"--try needs {INNER_FOLDS} groups or video files outside the test split.")
     folds = make_folds(pool, units, request.choices.head_type.task_type.column, INNER_FOLDS)
     inner = [replace(data, parts=[[replace(row, split=splits[row.id]) for row in pool]]) for splits in folds]
+    calls = [partial(_error_on_fold, request, each) for each in inner]
     try:
-        errors = list(
-            side_by_side([partial(_error_on_fold, request, each) for each in inner], len(inner), request, data)
-        )
+        errors = list(side_by_side(calls, min(len(calls), most_workers(request, data))))
     except Diverged:
         return None
     sizes = [list(splits.values()).count("test") for splits in folds]

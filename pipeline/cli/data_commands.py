@@ -92,7 +92,7 @@ def manifest_command(
 @reporting
 def import_command(
     name: Annotated[str, typer.Argument(help="What to call these features.")],
-    path: Annotated[Path, typer.Argument(help="A folder of <id>.npy, or one .npz, .h5 or .pkl keyed by id.")],
+    path: Annotated[Path, typer.Argument(help="A folder of <id>.npy, or one .npz, .h5, .pt or .pkl keyed by id.")],
     channels_first: Annotated[bool, typer.Option("--channels-first", help="The arrays are (width, rows).")] = False,
     fps: Annotated[float | None, typer.Option(help="Rows a second.")] = None,
     spread: Annotated[bool, typer.Option("--spread", help="The rows are spread evenly over each video.")] = False,

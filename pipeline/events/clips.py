@@ -2,7 +2,9 @@
 
 import logging
 import math
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cache.view import CacheView
@@ -17,6 +19,7 @@ from pipeline.video.reading import UnreadableRow, opened
 from pipeline.video.writing import encoder
 
 log = logging.getLogger("groupact")
+CLIPS_AT_ONCE = 4  # each has a decoder, and an encoder with threads of its own
 
 
 def check_cut(folder: Path, pad: float, manifest: Manifest) -> None:
@@ -33,17 +36,25 @@ def cut_clips(
 ) -> dict[str, str]:
     """No file is overwritten. Returns the failures by id."""
     folder.mkdir(parents=True, exist_ok=True)
-    failures = {}
-    written = 0
-    for rank, event in with_progress(list(enumerate(events, 1)), "Cutting clips"):
+    paths: dict[Path, Event] = {}
+    for rank, event in enumerate(events, 1):
         words = [name_of_video(event.row), _clock(event.segment.start), safe_name(event.segment.label)]
         if are_ranked:
             words.insert(0, f"{rank:0{len(str(len(events)))}}")
-        try:
-            _cut(unused(folder / f"{'_'.join(words)}.mp4"), view, event, pad)
-            written += 1
-        except UnreadableRow as error:
-            failures[event.row.id] = f"no clip could be cut: {error.reason}"
+        paths[unused(folder / f"{'_'.join(words)}.mp4", taken=paths)] = event
+    failures = {}
+    written = 0
+    pool = ThreadPoolExecutor(min(CLIPS_AT_ONCE, os.cpu_count() or 1))
+    try:
+        cuts = [(event, pool.submit(_cut, path, view, event, pad)) for path, event in paths.items()]
+        for event, cut in with_progress(cuts, "Cutting clips"):
+            try:
+                cut.result()
+                written += 1
+            except UnreadableRow as error:
+                failures[event.row.id] = f"no clip could be cut: {error.reason}"
+    finally:
+        pool.shutdown(cancel_futures=True)
     log.info(f"Wrote {count(written, 'clip')} in {folder}")
     return failures
 

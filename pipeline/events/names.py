@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from data_manifests import Row
@@ -21,7 +22,12 @@ def name_of_video(row: Row) -> str:
     return safe_name(default_id(file_name(row.video or row.id)))
 
 
-def unused(path: Path) -> Path:
-    """The path, or the first of NAME-2, NAME-3 and so on that is free."""
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(each for each in itertools.chain([path], numbered) if not each.exists() and not each.is_symlink())
+def unused(path: Path, taken: Collection[Path] = ()) -> Path:
+    """The path, or the first of NAME-2, NAME-3 and so on that is free. Some disks do not tell letter cases apart."""
+    names = {each.name.casefold() for each in taken}
+    free = path
+    for number in itertools.count(2):
+        if not free.exists() and not free.is_symlink() and free.name.casefold() not in names:
+            break
+        free = path.with_stem(f"{path.stem}-{number}")
+    return free

@@ -66,7 +66,7 @@ class Extractor(Options):
     bulky: ClassVar[bool] = False  # state every job's size, not only a large one's
 
     precision: Literal["fast", "exact"] = option(
-        "fast", "fast uses 16-bit floats where the hardware gains; exact, float32."
+        "fast", "fast uses 16-bit floats or int8 where the hardware gains; exact, float32."
     )
 
     def __post_init__(self) -> None:

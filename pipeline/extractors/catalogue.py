@@ -9,7 +9,11 @@ from pipeline.extractors import Extractor, actors, boxes, flow, i3d, i3d_flow, m
 from pipeline.extractors.weights import HubWeights, UrlWeights
 
 SWIN_WIDTHS = {"swin-t": 768, "swin-s": 768, "swin-b": 1024}
-ON_THE_HUB = {"microsoft/xclip-base-patch32": (512, "MIT"), "facebook/dinov2-small": (384, "Apache-2.0")}
+ON_THE_HUB = {
+    "microsoft/xclip-base-patch32": (512, "MIT"),
+    "facebook/dinov2-small": (384, "Apache-2.0"),
+    "google/siglip2-base-patch16-224": (768, "Apache-2.0"),  # of `pipe search`
+}
 TORCHVISION = "BSD-3-Clause; see the training data's terms"
 
 

@@ -123,6 +123,16 @@ def usable_cores() -> int:
     return int(min(joblib.cpu_count(), torch.get_num_threads()))
 
 
+@contextmanager
+def at_most_threads(most: int | None) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, most or threads))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def inference_thread_count(device: torch.device) -> int:
     if device.type == "cpu":
         return min(usable_cores(), MAX_CPU_THREADS)

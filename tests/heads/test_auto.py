@@ -159,3 +159,21 @@ def test_folds_side_by_side_give_the_figures_and_warnings_of_one_after_another(m
     assert saved("parallel", "metrics")["test"]["mae"] == pytest.approx(
         saved("plain", "metrics")["test"]["mae"], rel=1e-3
     )
+
+
+def test_inner_networks_side_by_side_give_the_model_of_one_after_another(monkeypatch):
+    import_rows(centred(CAUSES["order"]()), {"score": SCORES, "split": SPLITS})
+    command = "heads train auto --backbone own --set members=usdl --set network_epochs=3 --set inner_folds=2"
+    succeed(f"{command} --out plain")
+    monkeypatch.setattr("heads.training.workers.LEAST_BYTES", 0)
+    monkeypatch.setattr("heads.training.workers.usable_cores", lambda: 2)
+    assert "2 at a time" in succeed(f"{command} --out parallel").stderr
+    said = [[float(line["prediction"]) for line in predictions(run)] for run in ("plain", "parallel")]
+    np.testing.assert_allclose(*said, atol=0.01)
+
+
+def test_rows_without_a_target_do_not_count_for_the_defaults():
+    scores = [*SCORES[:30], *[""] * 130]
+    import_rows([*noise(), *noise(seed=3)], {"score": scores})
+    succeed("heads train auto --backbone own --out run")
+    assert saved("run", "settings")["options"]["members"] == "kernel+ridge"

@@ -69,7 +69,7 @@ def test_frames_are_drawn_as_in_the_papers():
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("grid", [(7, 13), (1, 1), (3, 2)])
+@pytest.mark.parametrize("grid", [(7, 13), (1, 1), (3, 2), (26, 7)])
 def test_the_motion_block_equals_one_displacement_at_a_time(grid):
     block, maps = MotionBlock(6), torch.randn(2, 3, *grid, 6)
     cells = F.normalize(block.reduce(maps).relu(), dim=-1)

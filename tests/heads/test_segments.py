@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from heads.models.segments import layers
 from heads.models.segments.asformer import block_attention
 from heads.models.segments.asrf import vote_between_boundaries
+from heads.models.segments.base import automatic_stride
 from heads.models.segments.sstda import reverse_gradient
 from heads.results.intervals import unweighted
 from heads.tasks.segment_metrics import METRICS, segment_statistics
@@ -246,3 +247,17 @@ def test_events_that_fall_between_rows_count_as_missed_and_denser_features_are_n
 
     write_manifest("halves.csv", "start,end,label", "0.1,0.2,flash")
     refuse("heads train per-row --backbone grid", "too few rows", "pipe extract grid")
+
+
+@pytest.mark.parametrize(
+    ("lengths", "stride"),
+    [([12, 20] * 4, 2), ([12, 20] * 40, 4), ([2, 20, 20] * 40, 2), ([80] * 4, 10), ([3], 1)],
+    ids=["short video", "long video", "short segments", "long segments", "tiny"],
+)
+def test_the_automatic_stride_spares_short_segments_and_short_videos(lengths, stride):
+    assert automatic_stride([np.arange(len(lengths)).repeat(lengths)]) == stride
+
+
+def test_every_segmenter_trains_longer_on_few_videos():
+    for head in SEGMENTERS:
+        assert Choices.of(head, None, {}, videos=3).settings({"backbone": None}).epochs == 100

@@ -46,10 +46,15 @@ class EncoderBlock(nn.Module):
 
     def forward(self, tokens: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         asking = tokens + queries
-        tokens = self.norms[0](tokens + self.dropout(self.among_tokens(asking, asking, tokens, need_weights=False)[0]))
+        tokens = self.norms[0](tokens + self.dropout(attend(self.among_tokens, asking, tokens)))
         gathered, weights = attend_with_few_queries(self.over_cells, tokens + queries, keys, values)
         tokens = self.norms[1](tokens + self.dropout(gathered))
         return self.norms[2](tokens + self.dropout(self.feedforward(tokens))), weights
+
+
+def attend(layer: nn.MultiheadAttention, tokens: Tensor, values: Tensor) -> Tensor:
+    """Asking for the weights avoids the fused kernel, whose gradient for a dozen tokens is ten times as slow."""
+    return layer(tokens, tokens, values, need_weights=True, average_attn_weights=False)[0]
 
 
 def attend_with_few_queries(
@@ -85,7 +90,7 @@ class RelationBlock(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = self.before(tokens)
-        return self.after(tokens + self.dropout(self.attention(tokens, tokens, tokens, need_weights=False)[0]))
+        return self.after(tokens + self.dropout(attend(self.attention, tokens, tokens)))
 
 
 class TokenConvolutions(nn.Sequential):

@@ -13,6 +13,7 @@ from pipeline.extractors import Maps
 MOTION_WIDTH = 64
 REACH = 5  # cells, each way
 STEPS = 2 * REACH + 1
+BAND_ROWS = 12
 
 
 class Trunk(nn.Module):
@@ -97,13 +98,25 @@ class MotionBlock(nn.Module):
 def local_similarity(cells: Tensor, partners: Tensor) -> Tensor:
     """(frames, H, W, width) twice, to (frames * H * W, 121), by vertical and then horizontal displacement.
 
-    One matrix product matches a row of cells with the eleven rows around it, and the nearby columns are picked out.
+    One matrix product matches a band of rows with all the rows around it, and the nearby cells are picked out.
     """
-    frames, height, width, _ = cells.shape
-    padded = F.pad(partners, (0, 0, REACH, REACH, REACH, REACH))
-    steps = torch.arange(STEPS, device=cells.device)
-    rows = torch.arange(frames * (height + STEPS - 1), device=cells.device).view(frames, -1)[:, :height, None] + steps
-    around = padded.flatten(0, 1).index_select(0, rows.flatten()).view(frames * height, -1, cells.shape[-1])
-    products = cells.flatten(0, 1) @ around.mT  # (frames * H, W, 11 * padded W)
-    nearby = torch.arange(width, device=cells.device)[:, None] + (steps[:, None] * padded.shape[2] + steps).flatten()
-    return products.gather(2, nearby.expand(len(products), -1, -1)).flatten(0, 1)
+    height, width = cells.shape[1:3]
+    bands = []
+    for top in range(0, height, BAND_ROWS):
+        band = cells[:, top : top + BAND_ROWS]
+        above = min(top, REACH)
+        around = partners[:, top - above : top + BAND_ROWS + REACH]
+        products = band.flatten(1, 2) @ around.flatten(1, 2).mT
+        nearby, is_inside = _neighbours(band.shape[1], above, around.shape[1], width, cells.device)
+        bands.append(products.gather(2, nearby.expand(len(products), -1, -1)) * is_inside)
+    return torch.cat(bands, dim=1).flatten(0, 1)
+
+
+def _neighbours(rows: int, above: int, rows_around: int, width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each cell of a band and each displacement, its place in the rows around, and whether there is one."""
+    steps = torch.arange(-REACH, REACH + 1, device=device)
+    ys = (above + torch.arange(rows, device=device)[:, None] + steps)[:, None, :, None]
+    xs = (torch.arange(width, device=device)[:, None] + steps)[None, :, None, :]
+    is_inside = (ys >= 0) & (ys < rows_around) & (xs >= 0) & (xs < width)
+    places = (ys * width + xs) * is_inside
+    return places.view(-1, STEPS**2), is_inside.view(-1, STEPS**2)

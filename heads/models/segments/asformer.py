@@ -3,13 +3,15 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cache.store import FeatureSet
+from data_manifests.options import with_default
+from heads.models.base import Training
 from heads.models.segments.base import PLAIN, Segmenter, SegmenterSettings
 from heads.models.segments.layers import CHANNELS, STAGE_LAYERS, DilatedConv, add_half_dropped, stage_loss
 
@@ -18,18 +20,20 @@ ATTENTION_WIDTH = CHANNELS // 2
 TILE = 16  # rows; smaller blocks are computed together under a mask
 
 
+@dataclass(frozen=True)
+class AsFormerSettings(SegmenterSettings):
+    # On a CPU its small attention windows are slower in bfloat16.
+    precision: Literal["exact", "fast"] = with_default(Training, "precision", "exact")
+
+
 class AsFormer(Segmenter):
-    settings_type = SegmenterSettings
+    settings_type = AsFormerSettings
     presets: ClassVar = {"logo": PLAIN | {"epochs": 120, "weight_decay": 1e-5, "schedule": "plateau", "dropout": 0.3}}
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
         super().__init__(settings, widths)
         decoders = [AttentionStage(self.classes, self.classes, math.exp(-3 * number)) for number in range(DECODERS)]
         self.stages = nn.ModuleList([AttentionStage(self.width, self.classes, 1.0), *decoders])
-
-    @classmethod
-    def defaults_for(cls, features: Mapping[str, FeatureSet], videos: int) -> dict[str, Any]:
-        return {"precision": "exact"}  # on a CPU its small attention windows are slower in bfloat16
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         return stage_loss(torch.stack([logits for logits, _ in self._outputs(rows)]), target, self.settings.smoothing)

@@ -22,8 +22,10 @@ from heads.models.goat import LOGO_CLIPS
 from heads.tasks.segments import SegmentSettings, SegmentsTask
 
 STEPS_PER_SEGMENT = 8  # that the automatic stride leaves of a typical training segment
+STEPS_PER_SHORT_SEGMENT, STEPS_PER_LONG_VIDEO = 3, 200
 KEPT_CHANNELS = 32  # at least, under dropout: narrow features have no channels to spare
 BFLOAT16_FROM_ROWS = 256  # with fewer, a CPU spends more on the casts than it saves
+ROWS_PER_THREAD = 1500
 FEW_VIDEOS, EPOCHS_FOR_FEW = 8, 100
 PLAIN = logo.PLAIN | {"lr": 5e-4, "weight_decay": 0.0, "schedule": "constant", "stride": 1, "splice": 0.0}
 
@@ -89,6 +91,10 @@ class Segmenter(Head):
         rows = batch["rows"]
         return bool(self.encoder) or not rows.is_cpu or rows.shape[1] >= BFLOAT16_FROM_ROWS * int(self.stride)
 
+    def useful_threads(self, train: Sequence[Example]) -> int | None:
+        rows = np.median([len(example.inputs["rows"]) for example in train]) / int(self.stride)
+        return None if self.encoder else max(1, int(rows // ROWS_PER_THREAD))
+
     def check(self, examples: Sequence[Example]) -> None:
         if self.encoder:
             self.encoder.check(examples)
@@ -99,8 +105,7 @@ class Segmenter(Head):
         if self.settings.standardise:
             self.standardise.fit((example.inputs["rows"] for example in train), sets_of(train, "rows"))
         if self.settings.stride is None:
-            edges = [np.flatnonzero(np.diff(example.target, prepend=-1, append=-1)) for example in train]
-            self.stride.fill_(max(1, int(np.median(np.concatenate(list(map(np.diff, edges)))) // STEPS_PER_SEGMENT)))
+            self.stride.fill_(automatic_stride([np.asarray(example.target) for example in train]))
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         raise NotImplementedError
@@ -152,6 +157,15 @@ class Segmenter(Head):
 
     def _at_every_step(self, values: Tensor, batch: Batch) -> Tensor:
         return _stretched(values, len(values) * int(self.stride))[: batch["rows"].shape[1]]
+
+
+def automatic_stride(targets: Sequence[np.ndarray]) -> int:
+    """Long videos take a larger one, which saves time, as long as their short segments bear it."""
+    edges = [np.flatnonzero(np.diff(target, prepend=-1, append=-1)) for target in targets]
+    short, typical = np.quantile(np.concatenate([np.diff(each) for each in edges]), [0.25, 0.5])
+    video = np.median([len(target) for target in targets])
+    for_long_videos = min(short // STEPS_PER_SHORT_SEGMENT, video // STEPS_PER_LONG_VIDEO)
+    return int(max(1, typical // STEPS_PER_SEGMENT, for_long_videos))
 
 
 def _stretched(rows: Tensor, length: int) -> Tensor:
