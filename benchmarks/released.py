@@ -23,7 +23,7 @@ def released(shared: Path, folder: Path) -> Iterator[str]:
     clips = ("--manifest", shared / "data" / "ut_interaction" / "manifest.csv")
     _as_released(code, folder, "pipe", "extract", "maps", "flow", "--set", "flow.model=dis", *clips)
     runs = dict.fromkeys(("mstcn", "asformer", "asrf", "sstda"), ("f1_50", "--backbone", "features"))
-    runs["flaming"] = ("accuracy", "--backbone", "resnet18", *clips)
+    runs["flaming"] = ("mca", "--backbone", "resnet18", *clips)
 
     times = {}
     for version, run in {"then": partial(_as_released, code), "now": command}.items():

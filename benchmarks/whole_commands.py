@@ -17,13 +17,13 @@ LIMITS = {"AVX2 with VNNI": "AVX2_VNNI", "AVX2": "AVX2"}
 
 
 def instructions(shared: Path, folder: Path) -> Iterator[str]:
-    manifest_of(folder, [long_video(shared)], 48)
+    manifest_of(folder, [long_video(shared)])
     extract = ("pipe", "extract-i3d", "--weights", seeded_or_real_weights(shared, "i3d"), "--precision")
     for name, limit in LIMITS.items():
         shutil.rmtree(folder / "feature_cache", ignore_errors=True)
         with patch.dict(os.environ, ONEDNN_MAX_CPU_ISA=limit, ATEN_CPU_CAPABILITY="avx2"):
             exact, fast = (command(folder, *extract, each, "--name", each) for each in ("exact", "fast"))
-        yield f"{name}, 120 clips: exact {exact:.1f} s, fast {fast:.1f} s, {exact / fast:.2f}x"
+        yield f"{name}, 347 clips: exact {exact:.1f} s, fast {fast:.1f} s, {exact / fast:.2f}x"
 
 
 def sharing(shared: Path, folder: Path) -> Iterator[str]:

@@ -19,7 +19,7 @@ from data_manifests.segments import Segment
 from heads.cli import app as heads_app
 from pipeline.cli import app as pipe_app
 
-MATCHES, MINUTES = 4, (2, 20)
+MATCHES, MINUTES = 4, (1, 10)
 ROWS_A_SECOND, WIDTH = 2.5, 1024
 EVENT_SECONDS, EVENT_EVERY = 3, 40
 PLAYERS = 10

@@ -30,7 +30,6 @@ class _Copy:
 
     head: Head
     part: str
-    title: str
     output: str
     settings: Training
     is_left_out: np.ndarray  # for each training video
@@ -66,13 +65,13 @@ def _copies_of(part: Part, train: Sequence[Example], model: Model, checkpoint: P
     folds = inner_folds(train, len(part.copies))
     if not folds.any():  # one video cannot be left out
         return []
+    log.info(f"Training {len(part.copies)} {part.name} networks, each without one inner fold")
     copies = []
     for fold, head in enumerate(part.copies):
         head.keep_to(np.flatnonzero(folds != fold).tolist())
-        title = f"{part.name} network {fold + 1} of {len(part.copies)}"
         seed = int(np.random.SeedSequence([model.description.seed, fold]).generate_state(1)[0])
         own = checkpoint.with_stem(f"{checkpoint.stem}-{part.name}-{fold + 1}") if checkpoint else None
-        copies.append(_Copy(head, part.name, title, part.output, part.settings, folds == fold, seed, own))
+        copies.append(_Copy(head, part.name, part.output, part.settings, folds == fold, seed, own))
     return copies
 
 
@@ -80,7 +79,6 @@ def _fit_copy(
     copy: _Copy, task: Task, train: Sequence[Example], device: torch.device
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """Its weights, and its outputs for the videos that were left out."""
-    log.info(f"Training {copy.title}, without an inner fold")
     seen = np.flatnonzero(~copy.is_left_out).tolist()
     fit(copy.head, task, train, [], copy.settings, copy.seed, device, copy.checkpoint, among=seen)
     unseen = [train[place] for place in np.flatnonzero(copy.is_left_out).tolist()]

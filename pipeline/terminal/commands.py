@@ -84,7 +84,7 @@ def run_app(app: typer.Typer) -> None:
         logging.lastResort = logging.NullHandler()
         os.environ |= {"PYTHONWARNINGS": "ignore", "HF_HUB_VERBOSITY": os.environ.get("HF_HUB_VERBOSITY", "error")}
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what a Mac's GPU lacks then runs on its CPU
-    os.environ.setdefault("GOMP_SPINCOUNT", "300")  # idle threads that spin on would starve any other job
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # idle threads that spin on would starve any other job
     os.environ.setdefault("KMP_BLOCKTIME", "0")  # the same, on macOS and Windows
     gc.set_threshold(100_000)  # importing torch makes a million objects, and none of them is garbage
     atexit.register(_leave_objects_behind)
