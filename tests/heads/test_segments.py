@@ -255,7 +255,7 @@ def test_events_that_fall_between_rows_count_as_missed_and_denser_features_are_n
     ids=["short video", "long video", "short segments", "long segments", "tiny"],
 )
 def test_the_automatic_stride_spares_short_segments_and_short_videos(lengths, stride):
-    assert automatic_stride([np.arange(len(lengths)).repeat(lengths)]) == stride
+    assert automatic_stride([np.arange(len(lengths)).repeat(lengths)], may_be_larger=True) == stride
 
 
 def test_every_segmenter_trains_longer_on_few_videos():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -47,6 +47,7 @@ class Segmenter(Head):
     """Subclasses see one video at a time, as (rows, width)."""
 
     task_type = SegmentsTask
+    bears_larger_stride: ClassVar[bool] = False  # in long videos, without losing accuracy
     stride: Tensor
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:
@@ -105,7 +106,8 @@ class Segmenter(Head):
         if self.settings.standardise:
             self.standardise.fit((example.inputs["rows"] for example in train), sets_of(train, "rows"))
         if self.settings.stride is None:
-            self.stride.fill_(automatic_stride([np.asarray(example.target) for example in train]))
+            targets = [np.asarray(example.target) for example in train]
+            self.stride.fill_(automatic_stride(targets, self.bears_larger_stride))
 
     def video_loss(self, rows: Tensor, target: Tensor, progress: float) -> Tensor:
         raise NotImplementedError
@@ -159,13 +161,15 @@ class Segmenter(Head):
         return _stretched(values, len(values) * int(self.stride))[: batch["rows"].shape[1]]
 
 
-def automatic_stride(targets: Sequence[np.ndarray]) -> int:
-    """Long videos take a larger one, which saves time, as long as their short segments bear it."""
+def automatic_stride(targets: Sequence[np.ndarray], may_be_larger: bool) -> int:
+    """A larger one saves time on long videos, as far as their short segments allow it."""
     edges = [np.flatnonzero(np.diff(target, prepend=-1, append=-1)) for target in targets]
     short, typical = np.quantile(np.concatenate([np.diff(each) for each in edges]), [0.25, 0.5])
-    video = np.median([len(target) for target in targets])
-    for_long_videos = min(short // STEPS_PER_SHORT_SEGMENT, video // STEPS_PER_LONG_VIDEO)
-    return int(max(1, typical // STEPS_PER_SEGMENT, for_long_videos))
+    stride = max(1, typical // STEPS_PER_SEGMENT)
+    if may_be_larger:
+        video = np.median([len(target) for target in targets])
+        stride = max(stride, min(short // STEPS_PER_SHORT_SEGMENT, video // STEPS_PER_LONG_VIDEO))
+    return int(stride)
 
 
 def _stretched(rows: Tensor, length: int) -> Tensor:

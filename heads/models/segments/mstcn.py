@@ -15,6 +15,7 @@ REFINEMENTS = 3
 
 class MsTcn(Segmenter):
     settings_type = SegmenterSettings
+    bears_larger_stride = True
     presets: ClassVar = {"logo": PLAIN | {"epochs": 100}}
 
     def __init__(self, settings: SegmenterSettings, widths: Mapping[str, int]) -> None:

@@ -31,6 +31,7 @@ class SstdaSettings(SegmenterSettings):
 
 class Sstda(Segmenter):
     settings_type = SstdaSettings
+    bears_larger_stride = True
     presets: ClassVar = {"logo": PLAIN | {"epochs": 50, "lr": 8e-4}}
     settings: SstdaSettings
 
