@@ -24,6 +24,7 @@ from pipeline.hardware.devices import pick_device, pick_dtype
 VIDEOS, CLIPS, SECONDS = 24, 150, 60
 BACKBONES = dict.fromkeys(["goat", "usdl", "core", "tsa", "action-net", "mstcn", "asformer", "asrf", "sstda"], "clips")
 BACKBONES |= {"flaming": "maps", "dfwsgar": "maps", "formation": "patches"}
+CORRECTING = ("goat", "usdl", "core", "tsa", "action-net", "flaming", "dfwsgar")
 
 
 def heads(shared: Path, folder: Path) -> Iterator[Row]:
@@ -66,8 +67,9 @@ def _epoch(view: CacheView, head: str, options: dict, folder: Path) -> tuple[flo
         return loss
 
     steps.Stepper.epoch = timed
+    own = {"epochs": 2, "trust": 1} if head in CORRECTING else {"epochs": 2}  # so that there are no trial networks
     try:
-        run = train(view, head, BACKBONES[head], runs_folder=folder, options=options | {"epochs": 2}, report=False)
+        run = train(view, head, BACKBONES[head], runs_folder=folder, options=options | own, report=False)
     finally:
         steps.Stepper.epoch = epoch
     return times[-1], counter.get_total_flops(), run.description.options["precision"]

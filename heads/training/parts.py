@@ -1,6 +1,7 @@
 """The networks that a head has trained on inner folds, to learn how they do on videos that they have not seen."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from heads.training.loop import fit
 from heads.training.workers import side_by_side
 
 log = logging.getLogger("groupact")
+FEWEST_STEPS = 400  # of all copies together; with fewer, starting workers takes longer than it saves
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class _Copy:
     seed: int
     checkpoint: Path | None
 
+    @property
+    def steps(self) -> int:
+        return self.settings.epochs * math.ceil((~self.is_left_out).sum() / self.settings.batch_size)
+
 
 def fit_parts(model: Model, train: Sequence[Example], checkpoint: Path | None, most_workers: int) -> None:
     copies = [each for part in model.head.parts(train) for each in _copies_of(part, train, model, checkpoint)]
     calls = [partial(_fit_copy, each, model.task, train, model.device) for each in copies]
+    workers = min(len(copies), most_workers) if sum(each.steps for each in copies) >= FEWEST_STEPS else 1
     outputs: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
-    for each, (weights, said) in zip(copies, side_by_side(calls, min(len(calls), most_workers)), strict=True):
+    for each, (weights, said) in zip(copies, side_by_side(calls, workers), strict=True):
         each.head.load_state_dict(weights)
         outputs[each.part] |= zip(np.flatnonzero(each.is_left_out).tolist(), said, strict=True)
     left_out = {part: [said[place] for place in range(len(train))] for part, said in outputs.items()}

@@ -167,6 +167,7 @@ def test_inner_networks_side_by_side_give_the_model_of_one_after_another(monkeyp
     succeed(f"{command} --out plain")
     monkeypatch.setattr("heads.training.workers.LEAST_BYTES", 0)
     monkeypatch.setattr("heads.training.workers.usable_cores", lambda: 2)
+    monkeypatch.setattr("heads.training.parts.FEWEST_STEPS", 0)
     assert "2 at a time" in succeed(f"{command} --out parallel").stderr
     said = [[float(line["prediction"]) for line in predictions(run)] for run in ("plain", "parallel")]
     np.testing.assert_allclose(*said, atol=0.01)
