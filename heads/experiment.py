@@ -123,7 +123,7 @@ def train(
 
 def _rows_with_target(manifest: Manifest, choices: Choices, target: str | None) -> int:
     column = choices.head_type.task_type.column
-    rows = manifest.with_target(column, target).rows if target else manifest.rows
+    rows = manifest.with_target(column, target or column).rows
     return sum(getattr(row, column) is not None for row in rows)
 
 

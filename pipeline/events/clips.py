@@ -37,11 +37,14 @@ def cut_clips(
     """No file is overwritten. Returns the failures by id."""
     folder.mkdir(parents=True, exist_ok=True)
     paths: dict[Path, Event] = {}
+    taken: set[str] = set()
     for rank, event in enumerate(events, 1):
         words = [name_of_video(event.row), _clock(event.segment.start), safe_name(event.segment.label)]
         if are_ranked:
             words.insert(0, f"{rank:0{len(str(len(events)))}}")
-        paths[unused(folder / f"{'_'.join(words)}.mp4", taken=paths)] = event
+        path = unused(folder / f"{'_'.join(words)}.mp4", taken)
+        taken.add(path.name.casefold())
+        paths[path] = event
     failures = {}
     written = 0
     pool = ThreadPoolExecutor(min(CLIPS_AT_ONCE, os.cpu_count() or 1))

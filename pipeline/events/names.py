@@ -22,12 +22,14 @@ def name_of_video(row: Row) -> str:
     return safe_name(default_id(file_name(row.video or row.id)))
 
 
-def unused(path: Path, taken: Collection[Path] = ()) -> Path:
-    """The path, or the first of NAME-2, NAME-3 and so on that is free. Some disks do not tell letter cases apart."""
-    names = {each.name.casefold() for each in taken}
+def unused(path: Path, taken: Collection[str] = ()) -> Path:
+    """The path, or the first of NAME-2, NAME-3 and so on that is free.
+
+    `taken` are names that are not written yet, case-folded, since some disks do not tell letter cases apart.
+    """
     free = path
     for number in itertools.count(2):
-        if not free.exists() and not free.is_symlink() and free.name.casefold() not in names:
+        if not free.exists() and not free.is_symlink() and free.name.casefold() not in taken:
             break
         free = path.with_stem(f"{path.stem}-{number}")
     return free
